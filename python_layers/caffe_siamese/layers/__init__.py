@@ -1,0 +1,1 @@
+"""One layer a file. A layer checks its blobs and hands their arrays to `maths` or `data`."""

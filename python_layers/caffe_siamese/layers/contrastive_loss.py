@@ -1,0 +1,92 @@
+"""The `ContrastiveLoss` layer."""
+
+from __future__ import annotations
+
+import math
+from typing import Sequence
+
+import numpy as np
+
+from caffe_siamese.errors import InputError
+from caffe_siamese.layers.base import Blobs, check_one_per_row, count_rows, shape_of
+from caffe_siamese.layers.loss import PairLoss
+from caffe_siamese.maths.contrastive import total_cost, write_gradients
+from caffe_siamese.maths.jit import over_rows
+from caffe_siamese.maths.labels import check_labels, flag_same
+
+
+class ContrastiveLoss(PairLoss):
+    """Stands in for Caffe's layer of this name (Hadsell, Chopra and LeCun 2006).
+
+    With d = |a - b| over N pairs, and y = 1 for "same":
+
+        loss = 1/(2N) · Σ y · d² + (1 - y) · max(margin - d, 0)²
+
+    a and b have N rows of any shape; sim, or each of two identity labels, has N values.
+    """
+
+    bottoms = ("a, b, sim", "a, b, label_a, label_b")
+    tops = ("loss",)
+
+    def start(self, bottom: Blobs, top: Blobs) -> None:
+        super().start(bottom, top)
+        self._has_labels = len(bottom) == 4
+        # A net keeps its blobs for life, and looking them up again would cost a fifth of a small batch.
+        self._a, self._b, self._sim, self._loss = bottom[0], bottom[1], bottom[2], top[0]
+        self._adopt(tuple(shape_of(bottom[index]) for index in range(len(bottom))))
+
+    def _adopt(self, shapes: tuple[tuple[int, ...], ...]) -> None:
+        """Check new bottom shapes. `compute` calls this, as an array tells its shape far sooner than a blob."""
+        a, b, *flags = shapes
+        pairs = count_rows("a", a)
+        if count_rows("b", b) != pairs or math.prod(a) != math.prod(b):
+            raise InputError(f"a has shape {a} and b has {b}, wanted as many rows and as many values in each")
+        for name, shape in zip(("label_a", "label_b") if self._has_labels else ("sim",), flags):
+            check_one_per_row(name, shape, pairs)
+        self._shapes = shapes
+        self._slopes = np.zeros(pairs, np.float32)
+        self._total_cost = over_rows(total_cost, pairs, math.prod(a))
+        self._write_gradients = over_rows(write_gradients, pairs, math.prod(a))
+
+    def compute(self, bottom: Blobs, top: Blobs) -> None:
+        if self.weight_unproven:
+            self.check_weight(top)
+        a, b, sim = self._a.data, self._b.data, self._sim.data
+        shapes: tuple[tuple[int, ...], ...] = (a.shape, b.shape, sim.shape)
+        if self._has_labels:
+            label_b = bottom[3].data
+            shapes += (label_b.shape,)
+        if shapes != self._shapes:
+            self._adopt(shapes)
+        sim = sim.ravel()
+        if self._has_labels:
+            check_labels(sim)
+            check_labels(label_b.ravel())
+            sim = flag_same(sim, label_b.ravel(), np.empty_like(sim))
+        total = self._total_cost(a.ravel(), b.ravel(), sim, self.rule, self._slopes)
+        if total != total:
+            _check_flags(sim)
+            self.refuse_in_training(a, b)
+        self._loss.data[()] = total / (2 * len(sim))
+
+    def propagate(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
+        weight = self._loss.diff.item()
+        if weight:
+            self.weight_unproven = False
+        a, b, slopes = self._a.data.ravel(), self._b.data.ravel(), self._slopes
+        a_diff = self._a.diff.ravel() if propagate_down[0] else np.empty_like(a)
+        b_diff = self._b.diff.ravel() if propagate_down[1] else np.empty_like(b)
+        self._write_gradients(a, b, slopes, weight / len(slopes), a_diff, b_diff)
+        if propagate_down[2]:
+            self._sim.diff.fill(0)
+        if self._has_labels and propagate_down[3]:
+            bottom[3].diff.fill(0)
+
+
+def _check_flags(sim: np.ndarray) -> None:
+    wrong = np.flatnonzero((sim != 0) & (sim != 1))
+    if wrong.size:
+        raise InputError(
+            f"sim is {sim[wrong[0]]:g} in row {wrong[0]}, wanted 0 (different) or 1 (same); "
+            "give identity labels as two bottoms, or put Identity2Verify in front"
+        )

@@ -1,0 +1,1 @@
+"""Array maths behind the layers. Imports no Caffe."""

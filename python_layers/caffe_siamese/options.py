@@ -1,0 +1,105 @@
+"""Options, declared once as dataclass fields and read from a layer's `param_str` or a mapping."""
+
+from __future__ import annotations
+
+import dataclasses
+import difflib
+import math
+import reprlib
+from typing import Any, Callable, Mapping, TypeVar
+
+import yaml
+
+from caffe_siamese.errors import InputError
+
+T = TypeVar("T")
+MAX_PARAM_STR = 16_384
+
+
+@dataclasses.dataclass(frozen=True)
+class Kind:
+    """What an option accepts. `convert` returns the value to use, or raises ValueError or TypeError."""
+
+    wanted: str
+    convert: Callable[[Any], Any]
+
+    def read(self, name: str, value: object) -> Any:
+        try:
+            return self.convert(value)
+        except (ValueError, TypeError, OverflowError):
+            raise InputError(f"{name} is {reprlib.repr(value)}, wanted {self.wanted}") from None
+
+
+def _require(condition: bool, value: T) -> T:
+    if not condition:
+        raise ValueError(value)
+    return value
+
+
+def number(low: float = -math.inf, high: float = math.inf, *, whole: bool = False) -> Kind:
+    """A finite number from `low` to `high`. Text is accepted, because PyYAML hands over `1e-4` as text."""
+
+    def convert(value: Any) -> float:
+        found = float(_require(not isinstance(value, bool), value))
+        _require(math.isfinite(found) and low <= found <= high, found)
+        return int(_require(found.is_integer(), found)) if whole else found
+
+    bounds = f" from {low} to {high}" if high < math.inf else f" of at least {low}" if low > -math.inf else ""
+    return Kind(f"a {'whole ' * whole}number{bounds}", convert)
+
+
+def integer(low: int, high: int = 2**31 - 1) -> Kind:
+    return number(low, high, whole=True)
+
+
+def choice(*names: object) -> Kind:
+    return Kind(f"one of {', '.join(map(str, names))}", lambda value: names[names.index(value)])
+
+
+def several(kind: Kind) -> Kind:
+    """One value or a list of them, as a tuple."""
+
+    def convert(value: Any) -> tuple[Any, ...]:
+        return tuple(map(kind.convert, value if isinstance(value, (list, tuple)) else [value]))
+
+    return Kind(f"{kind.wanted}, or a list of those", convert)
+
+
+FLAG = Kind("true or false", lambda value: _require(isinstance(value, bool), value))
+TEXT = Kind("text", lambda value: _require(isinstance(value, str), value))
+
+
+def option(kind: Kind, default: Any = dataclasses.MISSING, help: str = "") -> Any:
+    """Declare a dataclass field as an option. Without a default it is required."""
+    return dataclasses.field(default=default, metadata={"kind": kind, "help": help})
+
+
+def from_mapping(cls: type[T], values: Mapping[Any, object]) -> T:
+    """Build the options dataclass `cls`, refusing unknown, missing and ill-typed options."""
+    fields = {field.name: field for field in dataclasses.fields(cls)}  # type: ignore[arg-type]
+    checked = {}
+    for name, value in values.items():
+        if name not in fields:
+            close = difflib.get_close_matches(str(name), fields, n=1)
+            hint = f" (did you mean {close[0]!r}?)" if close else ""
+            raise InputError(f"unknown option {name!r}{hint}; its options: {', '.join(fields) or 'none'}")
+        unset = value is None and fields[name].default is None
+        checked[name] = None if unset else fields[name].metadata["kind"].read(f"option {name!r}", value)
+    for name, field in fields.items():
+        if name not in checked and field.default is dataclasses.MISSING:
+            raise InputError(f"option {name!r} is missing, wanted {field.metadata['kind'].wanted}")
+    return cls(**checked)
+
+
+def parse_param_str(cls: type[T], param_str: str) -> T:
+    """Build the options dataclass `cls` from a mapping written as JSON, YAML or a Python dict."""
+    if len(param_str) > MAX_PARAM_STR:
+        raise InputError(f"param_str has {len(param_str)} characters, wanted at most {MAX_PARAM_STR}")
+    problem = InputError(f'param_str is {param_str[:200]!r}, wanted a mapping such as {{"name": value}}')
+    try:
+        values = yaml.safe_load(param_str)
+    except (yaml.YAMLError, RecursionError, ValueError):
+        raise problem from None
+    if not isinstance(values, (dict, type(None))):
+        raise problem
+    return from_mapping(cls, values or {})
