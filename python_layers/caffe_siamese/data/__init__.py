@@ -1,0 +1,1 @@
+"""Reading, sampling and preparing images. Imports no Caffe."""

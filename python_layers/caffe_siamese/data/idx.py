@@ -1,0 +1,87 @@
+"""IDX files, as MNIST and its relatives come: one of images and one of labels, gzipped or not."""
+
+from __future__ import annotations
+
+import gzip
+import math
+import re
+import shutil
+import struct
+import tempfile
+import zlib
+from contextlib import ExitStack
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+
+from caffe_siamese.data.dataset import Dataset, numbered
+from caffe_siamese.errors import InputError, first_few
+
+_IMAGES = re.compile(r"images(.)idx3(.ubyte)?(\.gz)?$", re.IGNORECASE)
+_HELD_OUT = re.compile(r"t10k|test", re.IGNORECASE)
+_UNSIGNED_BYTES = b"\0\0\x08"
+
+
+class Arrays:
+    def __init__(self, images: np.ndarray) -> None:
+        self._images = images
+
+    def name(self, index: int) -> str:
+        return str(index)
+
+    def read(self, index: int, color: bool) -> np.ndarray:
+        return self._images[index]
+
+
+def is_idx_name(path: Path) -> bool:
+    return re.search(r"idx\d(.ubyte)?(\.gz)?$", path.name, re.IGNORECASE) is not None
+
+
+def find_images(folder: Path, held_out: bool) -> Path | None:
+    """The images file in `folder`. Where it has a training and a test one, `held_out` chooses."""
+    unpacked_first = sorted((path for path in folder.iterdir() if _IMAGES.search(path.name)), reverse=True)
+    found = list({_plain_name(path): path for path in unpacked_first if path.name[0] != "."}.values())
+    fitting = [path for path in found if bool(_HELD_OUT.search(path.name)) == held_out] or found
+    if len(fitting) > 1:
+        raise InputError(f"{folder}: found {first_few([path.name for path in fitting])}; name the one to read")
+    return fitting[0] if fitting else None
+
+
+def read_idx(path: Path) -> Dataset:
+    """Read an images file and the labels file beside it."""
+    if not _IMAGES.search(path.name):
+        raise InputError(f"{path}: wanted the images file of an IDX set, named like train-images-idx3-ubyte")
+    wanted = _IMAGES.sub(r"labels\1idx1\2", _plain_name(path))
+    beside = sorted(other for other in path.parent.iterdir() if _plain_name(other) == wanted)
+    if not beside:
+        raise InputError(f"{path}: found no labels beside it, wanted {wanted} or {wanted}.gz")
+    images, labels = _map_array(path, 3), _map_array(beside[0], 1)
+    if len(images) != len(labels):
+        raise InputError(f"{path}: found {len(images)} images, but {len(labels)} labels in {beside[0].name}")
+    return numbered(str(path), Arrays(images), labels)
+
+
+def _plain_name(path: Path) -> str:
+    return re.sub(r"\.gz$", "", path.name.lower())
+
+
+def _map_array(path: Path, axes: int) -> np.ndarray:
+    """Map the file's array. A gzipped one is unpacked to a nameless temporary file, not into memory."""
+    with ExitStack() as stack:
+        try:
+            file: IO[bytes] = stack.enter_context(open(path, "rb"))
+            if file.read(2) == b"\x1f\x8b":
+                file = stack.enter_context(tempfile.TemporaryFile())
+                shutil.copyfileobj(stack.enter_context(gzip.open(path)), file, 2**20)
+        except (OSError, EOFError, zlib.error) as error:
+            raise InputError(f"{path}: cannot be read: {error}") from None
+        start, size = 4 + 4 * axes, file.seek(0, 2)
+        file.seek(0)
+        header = file.read(start)
+        if len(header) < start or header[:4] != _UNSIGNED_BYTES + bytes([axes]):
+            raise InputError(f"{path}: found another format, wanted IDX with {axes} axes of unsigned bytes")
+        shape = struct.unpack(f">{axes}I", header[4:])
+        if size - start != math.prod(shape) or size == start:
+            raise InputError(f"{path}: found {size - start} bytes of data, but its header says {shape}")
+        return np.asarray(np.memmap(file, np.uint8, "r", start, shape))  # type: ignore[call-overload]

@@ -1,0 +1,60 @@
+"""The one way from an image to a blob, for training and inference alike."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from caffe_siamese.data.dataset import Dataset
+from caffe_siamese.errors import InputError
+from caffe_siamese.options import choice, integer, number, option, several
+
+MAX_SIDE = 4096
+_RESIZERS = {"linear": cv2.INTER_LINEAR, "area": cv2.INTER_AREA}
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """In Caffe's order: decode to BGR or grey, resize without keeping the aspect, crop, subtract, scale."""
+
+    channels: int = option(choice(1, 3))
+    height: int = option(integer(1, MAX_SIDE))
+    width: int = option(integer(1, MAX_SIDE))
+    resize: str = option(choice(*_RESIZERS), "linear")
+    crop: int = option(integer(0, MAX_SIDE), 0)
+    mean: tuple[float, ...] = option(several(number()), (0.0,))
+    scale: float = option(number(), 1.0)
+
+    def __post_init__(self) -> None:
+        if len(self.mean) not in (1, self.channels):
+            raise InputError(f"found {len(self.mean)} mean values, wanted one, or one per channel ({self.channels})")
+        if self.crop > min(self.height, self.width):
+            raise InputError(f"found crop {self.crop}, wanted it to fit in {self.height} x {self.width}")
+        if self.scale == 0:
+            raise InputError("found scale 0, which would blank every image")
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """Of one image in the net's input blob."""
+        return self.channels, self.crop or self.height, self.crop or self.width
+
+    def load(self, dataset: Dataset, image: int) -> np.ndarray:
+        """The image decoded and resized: uint8, H x W x C."""
+        pixels = dataset.read(image, self.channels == 3)
+        if pixels.ndim == 3 and self.channels == 1:
+            pixels = cv2.cvtColor(pixels, cv2.COLOR_BGR2GRAY)
+        if pixels.shape[:2] != (self.height, self.width):
+            pixels = cv2.resize(pixels, (self.width, self.height), interpolation=_RESIZERS[self.resize])
+        if pixels.ndim == 2 and self.channels == 3:
+            pixels = cv2.cvtColor(pixels, cv2.COLOR_GRAY2BGR)
+        return pixels.reshape(self.height, self.width, self.channels)
+
+    def fill(self, blob: np.ndarray, pixels: np.ndarray) -> None:
+        """Write loaded images (N x H x W x C) into `blob` (N x C x H x W), cropping any that are larger."""
+        _, height, width = self.shape
+        top, left = (pixels.shape[1] - height) // 2, (pixels.shape[2] - width) // 2
+        blob[...] = pixels[:, top : top + height, left : left + width].transpose(0, 3, 1, 2)
+        blob -= np.array(self.mean, np.float32)[:, None, None]
+        blob *= np.float32(self.scale)
