@@ -1,0 +1,33 @@
+import pytest
+import support
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "quick", derandomize=True, max_examples=25, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--gpu", type=int, metavar="ID", help="run Caffe on this GPU, against its native GPU layers")
+
+
+def pytest_configure(config):
+    from caffe_siamese_tools.runtime import use_device
+
+    support.GPU = config.getoption("--gpu")
+    use_device(support.GPU)
+
+
+@pytest.fixture(scope="session")
+def faces(tmp_path_factory):
+    """A folder per identity: 6 identities of 12 colour images, 24 x 20. Do not change it."""
+    return support.write_identities(tmp_path_factory.mktemp("faces"), 6, 12)
+
+
+@pytest.fixture(scope="session")
+def trained(faces, tmp_path_factory):
+    """A finished run on `faces`. Copy it before changing it."""
+    run = tmp_path_factory.mktemp("trained") / "run"
+    support.command("train", faces, "--out", run, "--iterations", 40, "--batch-size", 16, *support.device())
+    return run

@@ -1,0 +1,123 @@
+"""Finding out whether this Caffe, its pycaffe and the plugin work together.
+
+Everything runs in other processes, so that this works where importing Caffe would fail or abort.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from pathlib import Path
+from typing import Iterator, NamedTuple
+
+import caffe_siamese
+
+TIMEOUT = 300  # the first run compiles kernels
+_NET = """
+layer { name: "in" type: "DummyData" top: "features" top: "labels" dummy_data_param {
+  shape { dim: [2, 1] } shape { dim: 2 } data_filler { value: 1 } data_filler { value: 7 } } }
+layer { name: "pairs" type: "Python" bottom: "features" bottom: "labels" top: "a" top: "b" top: "sim"
+  python_param { module: "caffe_siamese" layer: "Identity2Verify" } }
+layer { name: "moved" type: "Power" bottom: "b" top: "moved" power_param { shift: 1 } }
+layer { name: "loss" type: "Python" bottom: "a" bottom: "moved" bottom: "sim" top: "loss" loss_weight: 1
+  python_param { module: "caffe_siamese" layer: "ContrastiveLoss" } }
+"""
+_LOSS = "loss = 0.5"  # of one same pair, 1 apart
+_RUN_NET = "import caffe; print('loss =', caffe.Net('net.prototxt', caffe.TEST).forward()['loss'])"
+
+# The binary imports this as a layer's module, which lets it tell what its own Python is and can import.
+_SPY_NET = 'layer { name: "spy" type: "Python" python_param { module: "spy" layer: "none" } }'
+_SPY = """
+import json, os, sys
+found = {"version": list(sys.version_info[:2]), "prefix": sys.prefix, "error": None}
+try:
+    import caffe_siamese
+    caffe_siamese.ContrastiveLoss
+except Exception as error:
+    found["error"] = repr(error)
+os.write(1, ("spied " + json.dumps(found) + "\\n").encode())
+os._exit(0)
+"""
+_REBUILD = "rebuild Caffe with WITH_PYTHON_LAYER := 1 (Make) or -DBUILD_python_layer=ON (CMake)"
+
+
+class Finding(NamedTuple):
+    ok: bool
+    text: str
+
+
+def examine(binary: str | None) -> Iterator[Finding]:
+    with tempfile.TemporaryDirectory() as folder:
+        for name, text in {"net.prototxt": _NET, "spy.prototxt": _SPY_NET, "spy.py": _SPY}.items():
+            Path(folder, name).write_text(text)
+        yield _examine_pycaffe(folder)
+        found = shutil.which(binary or "caffe")
+        if not found and not binary:
+            found = shutil.which("caffe", path=sysconfig.get_path("scripts"))
+        if found:
+            yield _examine_binary(os.path.abspath(found), folder)
+        else:
+            yield Finding(False, f"caffe binary: {binary or 'caffe'} not found; put it on PATH, or give --caffe")
+
+
+def _run(command: list[str], folder: str, *more_paths: str) -> str:
+    """All that `command` prints when run in `folder`."""
+    paths = [os.path.abspath(path) for path in os.environ.get("PYTHONPATH", "").split(os.pathsep) if path]
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join([*paths, *more_paths]), "GLOG_minloglevel": "0"}
+    try:
+        done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, timeout=TIMEOUT)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return str(error)
+    return (done.stdout + done.stderr).decode(errors="replace")
+
+
+def _cause(output: str) -> str:
+    errors = re.findall(r"^(?:F\d{4}[^\]]*\] |(?=\w*Error\b))(.*)", output, re.MULTILINE)
+    return (errors or output.strip().splitlines() or ["it printed nothing"])[-1][:300]
+
+
+def _examine_pycaffe(folder: str) -> Finding:
+    output = _run(
+        [sys.executable, "-c", "import caffe; print('python layers:', 'Python' in caffe.layer_type_list())"], folder
+    )
+    if "python layers: False" in output:
+        return Finding(False, f"pycaffe: has no Python layer support; {_REBUILD}")
+    if "python layers: True" not in output:
+        remedy = "add Caffe's python folder to PYTHONPATH, and use the Python it was built for"
+        return Finding(False, f"pycaffe: {sys.executable} cannot import it ({_cause(output)}); {remedy}")
+    output = _run([sys.executable, "-c", _RUN_NET], folder)
+    if _LOSS not in output:
+        return Finding(False, f"pycaffe: a net with our layers fails: {_cause(output)}")
+    return Finding(True, f"pycaffe: runs our layers in {sys.executable}")
+
+
+def _examine_binary(binary: str, folder: str) -> Finding:
+    name, test = f"caffe binary {binary}", [binary, "test", "--iterations=1", "--weights=empty.caffemodel"]
+    Path(folder, "empty.caffemodel").write_bytes(b"")
+    output = _run([*test, "--model=net.prototxt"], folder)
+    if _LOSS in output:
+        return Finding(True, f"{name}: runs our layers")
+    if "Unknown layer type: Python" in output:
+        return Finding(False, f"{name}: has no Python layer support; {_REBUILD}")
+    report = re.search(r"^spied (.*)", _run([*test, "--model=spy.prototxt"], folder, folder), re.MULTILINE)
+    spied = json.loads(report[1]) if report else None
+    if not spied or not spied["error"]:
+        return Finding(False, f"{name}: a net with our layers fails: {_cause(output)}")
+    version = ".".join(map(str, spied["version"]))
+    problem = f"the plugin is not importable there ({spied['error']})"
+    if tuple(spied["version"]) != sys.version_info[:2]:
+        remedy = f"install caffe-siamese with a Python {version} (it needs 3.8 or later)"
+        return Finding(False, f"{name}: embeds another interpreter, Python {version}, and {problem}; {remedy}")
+    paths = dict.fromkeys([str(Path(caffe_siamese.__file__).parents[1]), sysconfig.get_path("platlib")])
+    where = (
+        "its Python is this one"
+        if spied["prefix"] == sys.prefix
+        else f"it uses another interpreter's packages, in {spied['prefix']}"
+    )
+    return Finding(False, f"{name}: {where}, and {problem}; add {os.pathsep.join(paths)} to PYTHONPATH")

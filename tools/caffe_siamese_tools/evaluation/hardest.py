@@ -1,0 +1,40 @@
+"""The pairs that a model gets most wrong."""
+
+from __future__ import annotations
+
+from typing import List, Tuple
+
+import numpy as np
+
+from caffe_siamese.data.dataset import Dataset
+from caffe_siamese_tools.evaluation.distances import Blocks, over_blocks, pair_distances
+
+Pairs = List[Tuple[int, int, float]]  # two images and their distance
+
+
+def hardest_pairs(dataset: Dataset, rows: np.ndarray, count: int) -> tuple[Pairs, Pairs]:
+    """The nearest different pairs and the farthest same pairs, worst first. With identities, one per image."""
+    pairs = dataset.pairs if dataset.labels is None else _hardest_partners(rows, dataset.labels)
+    assert pairs is not None
+    distances = pair_distances(rows, pairs[:, 0], pairs[:, 1])
+    found = []
+    for same, badness in enumerate((distances, -distances)):
+        of_kind = np.flatnonzero(pairs[:, 2] == same)
+        worst = of_kind[np.argsort(badness[of_kind], kind="stable")[:count]]
+        found.append([(int(pairs[at, 0]), int(pairs[at, 1]), float(distances[at])) for at in worst])
+    return found[0], found[1]
+
+
+def _hardest_partners(rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    def search(blocks: Blocks) -> list[np.ndarray]:
+        partners = []
+        for start, distances in blocks:
+            own = np.arange(start, start + len(distances))
+            same = labels[own, None] == labels
+            partners.append(np.column_stack([own, np.where(same, np.inf, distances).argmin(axis=1)]))
+            partners.append(np.column_stack([own, np.where(same, distances, -1).argmax(axis=1)]))
+        return partners
+
+    ends = np.concatenate([part for parts in over_blocks(rows, search) for part in parts])
+    a, b = np.unique(np.sort(ends[ends[:, 0] != ends[:, 1]], axis=1), axis=0).T
+    return np.column_stack([a, b, labels[a] == labels[b]])

@@ -1,0 +1,1 @@
+"""Nets as protobuf messages: backbones, layouts and solvers."""

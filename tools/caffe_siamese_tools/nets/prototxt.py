@@ -1,0 +1,142 @@
+"""Reading a user's net definition, in any syntax Caffe has had and with the forks' extra fields."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import subprocess
+import sysconfig
+import tempfile
+from dataclasses import dataclass, field
+from functools import reduce
+from pathlib import Path
+from typing import Any, Iterable
+
+from google.protobuf import text_format
+
+from caffe_siamese.data.text import read_text
+from caffe_siamese.errors import InputError, first_few
+from caffe_siamese_tools.nets import fork_schema
+from caffe_siamese_tools.nets.parts import Layer, Net, to_text
+from caffe_siamese_tools.runtime import caffe, pb
+
+MAX_BYTES = 2**21  # ResNet-1001 takes a quarter of this
+MAX_DEPTH = 16
+FORK_TYPES = ("Identity2Verify", "Insanity", "Normalization", "Normalize")
+_UPGRADER = "upgrade_net_proto_text"
+
+
+@dataclass
+class _Place:
+    """Where a layer, or the net itself, stands in the file, and what is unknown in it."""
+
+    line: int
+    unknown: list[str] = field(default_factory=list)
+
+
+class NetFile:
+    def __init__(
+        self, path: str, net: Net, outside: _Place, places: list[_Place], was_old: bool, has_comments: bool
+    ) -> None:
+        self.path, self.was_old, self.has_comments, self._outside = path, was_old, has_comments, outside
+        self.net = net  # in today's syntax, of the extended schema
+        self.layers = list(net.layer)  # protobuf makes a new object for a layer unless one is still held
+        self._places = {id(layer): (layer, place) for layer, place in zip(self.layers, places)}
+
+    def where(self, layer: Layer) -> str:
+        return f"{self.path}:{self._places[id(layer)][1].line}: layer {layer.name!r}"
+
+    def refuse_unknown(self, layers: Iterable[Layer] | None = None) -> None:
+        """Refuse every unknown type and field at once; if only some `layers` matter, just those in them."""
+        _refuse(self.path, [self._outside, *(self._places[id(layer)][1] for layer in layers or self.layers)])
+
+
+def _refuse(path: str, places: Iterable[_Place]) -> None:
+    if unknown := [problem for place in places for problem in place.unknown]:
+        raise InputError(f"{path}: stock Caffe does not know {first_few(unknown, 100, '; ')}")
+
+
+def parse(text: str, message: Any, path: object, **options: Any) -> Any:
+    """`text_format`'s parse, with our kind of error. Like Caffe's, it refuses a field given twice."""
+    try:
+        return text_format.Parse(text, message, **options)
+    except text_format.ParseError as error:
+        cause = str(error).partition(" : ")[2][-160:] or str(error)[:160]
+        raise InputError(f"{path}:{error.GetLine() or 1}: cannot be parsed: {cause}") from None
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{path}: cannot be parsed: {str(error)[:160]}") from None
+
+
+def read_net(path: str) -> NetFile:
+    text = read_text(path, MAX_BYTES)
+    outside, places = _survey(text, path)
+    net = fork_schema.net_class()()
+    try:
+        parse(text, net, path, allow_unknown_field=True)
+    except InputError:
+        _refuse(path, [outside, *places])  # the likelier cause
+        raise
+    if not net.layer and not net.layers:
+        is_solver = any(name in "".join(outside.unknown) for name in ("'base_lr'", "'max_iter'", "'net'"))
+        raise InputError(f"{path}: found {'a solver' if is_solver else 'no layers'}, wanted a net definition")
+    if net.layer and net.layers:
+        raise InputError(f"{path}: found both 'layer' and the old 'layers', which Caffe refuses; wanted one")
+    was_old = bool(net.layers)
+    if was_old:
+        net = _upgrade(net, path)
+        places = [_Place(1) for _ in range(len(net.layer) - len(places))] + places  # `input` became a layer
+    return NetFile(path, net, outside, places, was_old, has_comments="#" in text)
+
+
+def _survey(text: str, path: str) -> tuple[_Place, list[_Place]]:
+    """Go through the tokens for what the parser does not tell: lines, nesting, and all unknown names."""
+    types = {*caffe.layer_type_list(), "Python", *FORK_TYPES}
+    tokens = text_format.Tokenizer(text.split("\n"))
+    outside, places = _Place(1), []
+    message, name = fork_schema.net_class().DESCRIPTOR, ""
+    outer: list[tuple[Any, str]] = []
+    while not tokens.AtEnd():
+        token, line = tokens.token, tokens.ParseError("").GetLine()
+        tokens.NextToken()
+        place = places[-1] if outer and outer[0][1] in ("layer", "layers") else outside
+        declared = message.fields_by_name.get(name) if message else None
+        if token in ("{", "<"):
+            if not outer and name in ("layer", "layers"):
+                places.append(_Place(line))
+            outer.append((message, name))
+            message, name = declared and declared.message_type, ""
+            if len(outer) > MAX_DEPTH:
+                raise InputError(f"{path}:{line}: found braces nested over {MAX_DEPTH} deep, wanted a net definition")
+        elif token in ("}", ">") and outer:
+            message, name = outer.pop()
+        elif token.isidentifier() and tokens.token in (":", "{", "<"):
+            name = token
+            if message and name not in message.fields_by_name:
+                place.unknown.append(f"the field {name[:60]!r} (line {line})")
+        elif name == "type" and len(outer) == 1 and declared and token not in ":,;":
+            kind = token.strip("\"'")
+            if kind not in (declared.enum_type.values_by_name if declared.enum_type else types):
+                place.unknown.append(f"the layer type {kind[:60]!r} (line {line})")
+    if outer:
+        raise InputError(f"{path}:{line}: the file ends inside '{outer[0][1]} {{'; it is cut short, or lacks a brace")
+    return outside, places
+
+
+def _upgrade(old: Net, path: str) -> Net:
+    """Have Caffe's own tool upgrade a V0 or V1 net, and put back the forks' fields, which it cannot parse."""
+    tool = shutil.which(_UPGRADER) or shutil.which(_UPGRADER, path=sysconfig.get_path("scripts"))
+    if not tool:
+        raise InputError(f"{path}: has Caffe's old 'layers' syntax; put Caffe's tool {_UPGRADER} on PATH to read it")
+    with tempfile.TemporaryDirectory() as folder:
+        before, after = Path(folder, "old"), Path(folder, "new")
+        before.write_text(to_text(fork_schema.as_stock(old, pb.NetParameter)))
+        environment = {**os.environ, "GLOG_log_dir": folder}
+        done = subprocess.run([tool, before, after], capture_output=True, errors="replace", env=environment)
+        if done.returncode:
+            causes = [line.partition("] ")[2] for line in done.stderr.splitlines() if line[:1] in "EF"]
+            raise InputError(f"{path}: Caffe cannot upgrade it: {first_few(causes, 1)}")
+        new = parse(after.read_text(), fork_schema.net_class()(), path)
+    for source, target in zip(reversed(old.layers), reversed(new.layer)):
+        for route, holder, name in fork_schema.fork_fields(source):
+            setattr(reduce(getattr, route, target), name, getattr(holder, name))
+    return new

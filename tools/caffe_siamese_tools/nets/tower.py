@@ -1,0 +1,38 @@
+"""The tower: the layers from an image to its embedding, written once for the train, test and deploy nets."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Sequence
+
+from caffe_siamese_tools.nets.parts import Layer, Net, input_layer, net_of, to_text
+from caffe_siamese_tools.runtime import caffe, load_net_text
+
+INPUT = "data"
+STATISTICS_MEMORY = 0.95  # Caffe's 0.999 leaves BatchNorm's statistics a thousand steps behind the weights
+
+
+@dataclass
+class Tower:
+    name: str
+    layers: list[Layer]  # they read the blob INPUT
+    feature: str
+    dropout: list[Layer] = field(default_factory=list)  # of the feature, for a classifier only
+
+    def append(self, head: Layer) -> None:
+        self.layers.append(head)
+        self.feature = head.top[0]
+
+    def deploy(self, shape: Sequence[int], batch: int = 1) -> Net:
+        """The net for images of `shape`."""
+        return net_of(self.name, [input_layer(INPUT, [batch, *shape]), *self.layers])
+
+    def build(self, shape: Sequence[int]) -> Any:
+        return load_net_text(to_text(self.deploy(shape)), caffe.TEST)
+
+    def unused(self, name: str) -> str:
+        """`name`, altered if the tower has a layer or a blob so called."""
+        taken = {INPUT} | {used for layer in self.layers for used in (layer.name, *layer.top)}
+        while name in taken:
+            name += "_"
+        return name

@@ -1,0 +1,90 @@
+"""The report's charts, each as PNG bytes."""
+
+from __future__ import annotations
+
+import io
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+
+from caffe_siamese_tools.evaluation.curve import Curve
+
+SAME, DIFFERENT, INK = "#0072b2", "#d55e00", "#333333"
+MAP_POINTS = 3000
+
+
+def _axes(x: str, y: str) -> Any:
+    axes = Figure(figsize=(5, 3.4)).add_axes((0.15, 0.15, 0.82, 0.82), xlabel=x, ylabel=y)
+    for side in ("top", "right"):
+        axes.spines[side].set_visible(False)
+    axes.grid(alpha=0.25)
+    return axes
+
+
+def _png(axes: Any) -> bytes:
+    if axes.get_legend_handles_labels()[0]:
+        axes.legend(frameon=False)
+    picture = io.BytesIO()
+    axes.figure.savefig(picture, format="png", dpi=150)
+    return picture.getvalue()
+
+
+def _series(entries: list[dict[str, Any]], name: str) -> np.ndarray:
+    return np.array([[entry["step"], entry[name]] for entry in entries], float).T
+
+
+def training(entries: list[dict[str, Any]]) -> bytes:
+    axes = _axes("step", "mean over the batch")
+    for name, label, color in [
+        ("different", "distance of different pairs", DIFFERENT),
+        ("same", "distance of same pairs", SAME),
+        ("loss", "loss", INK),
+    ]:
+        axes.plot(*_series(entries, name), label=label, color=color)
+    axes.set_ylim(bottom=0)
+    return _png(axes)
+
+
+def validation(entries: list[dict[str, Any]], best_step: int) -> bytes:
+    axes = _axes("step", "equal error rate")
+    axes.plot(*_series(entries, "eer"), "o-", color=INK, markersize=3)
+    axes.axvline(best_step, color=SAME, linestyle=":", label="model kept")
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.set_ylim(bottom=0)
+    return _png(axes)
+
+
+def roc(curve: Curve) -> bytes:
+    axes = _axes("false-accept rate", "true-accept rate")
+    far, tar = curve.roc
+    least = min(1 / curve.different.sum(), 0.1)
+    axes.semilogx(np.maximum(far, least / 2), tar, color=SAME)
+    axes.set(xlim=(least, 1), ylim=(0, 1.01))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    return _png(axes)
+
+
+def histograms(curve: Curve, threshold: float | None) -> bytes:
+    axes = _axes("distance", "share of its kind")
+    for name, counts, color in [("same", curve.same, SAME), ("different", curve.different, DIFFERENT)]:
+        shares, edges = np.histogram(
+            curve.highest, 60, (0, float(curve.highest[-1]) or 1), weights=counts / counts.sum()
+        )
+        axes.fill_between(edges, np.append(shares, 0), step="post", alpha=0.55, color=color, label=name)
+    if threshold is not None:
+        axes.axvline(threshold, color=INK, linestyle="--", label=f"threshold {threshold:.3g}")
+    axes.set_ylim(bottom=0)
+    return _png(axes)
+
+
+def embedding_map(rows: np.ndarray, labels: np.ndarray | None) -> bytes:
+    """The two directions of most variance."""
+    shown = np.random.default_rng(0).permutation(len(rows))[:MAP_POINTS]
+    left, lengths, _ = np.linalg.svd(rows[shown] - rows[shown].mean(axis=0), full_matrices=False)
+    points = np.pad(left * lengths, ((0, 0), (0, 1)))
+    axes = _axes("first principal component", "second")
+    colors = {"color": SAME} if labels is None else {"c": labels[shown] % 20, "cmap": "tab20", "vmin": 0, "vmax": 19}
+    axes.scatter(points[:, 0], points[:, 1], s=6, linewidths=0, **colors)
+    return _png(axes)

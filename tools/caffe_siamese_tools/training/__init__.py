@@ -1,0 +1,1 @@
+"""The `train` command: stepping the solver, validating, snapshots and workers."""

@@ -1,0 +1,88 @@
+"""Starting local workers, and telling whether this process is one of several."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import sysconfig
+from importlib.util import find_spec
+
+from caffe_siamese.errors import InputError
+from caffe_siamese_tools.cores import count_cores
+from caffe_siamese_tools.messages import SHOW_PROGRESS, say
+from caffe_siamese_tools.settings import Settings
+from caffe_siamese_tools.training.crew import Crew
+
+# With fewer images each, the solver's update, which every worker repeats, eats the gain.
+IMAGES_PER_WORKER = 32
+_RANK_COUNTS = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
+_NEEDS_MPI = "needs mpi4py and an MPI runtime: install this project with its 'mpi' extra"
+_STOPS = (signal.SIGINT, signal.SIGTERM)
+_SET_PARENT_DEATH_SIGNAL = 1
+
+
+def launched_ranks() -> int | None:
+    """How many ranks mpiexec or Slurm started, if one of them started this process."""
+    return next((int(os.environ[name]) for name in _RANK_COUNTS if name in os.environ), None)
+
+
+def join_crew() -> Crew:
+    ranks = launched_ranks() or 1
+    if ranks == 1:
+        return Crew()
+    if not find_spec("mpi4py"):
+        raise InputError(f"training on {ranks} ranks {_NEEDS_MPI}")
+    from caffe_siamese_tools.training.mpi import MpiCrew
+
+    crew = MpiCrew()
+    if crew.size != ranks:
+        raise InputError(f"{ranks} ranks were started but MPI sees {crew.size}; use the launcher of mpi4py's own MPI")
+    return crew
+
+
+def _mpiexec() -> str | None:
+    found = shutil.which("mpiexec", path=sysconfig.get_path("scripts")) or shutil.which("mpiexec")
+    return found if find_spec("mpi4py") else None
+
+
+def default_workers(settings: Settings, gpu: int | None) -> int:
+    if gpu is not None or not _mpiexec():
+        return 1
+    return max(1, min(count_cores(), (settings.batch_size or 0) // IMAGES_PER_WORKER))
+
+
+def run_workers(count: int, arguments: list[str]) -> int:
+    """Run the command line `arguments` on `count` local ranks, and return their exit status."""
+    mpiexec = _mpiexec()
+    if not mpiexec:
+        raise InputError(f"--workers {count} {_NEEDS_MPI}")
+    command = [mpiexec, "-n", str(count), sys.executable, "-m", "caffe_siamese_tools", *arguments]
+    environment = {**os.environ, SHOW_PROGRESS: "1" if sys.stderr.isatty() else ""}
+    job = subprocess.Popen(
+        command, stdin=subprocess.DEVNULL, env=environment, start_new_session=True, preexec_fn=_die_with_parent
+    )
+    received = []
+
+    def pass_on(number: int, frame: object) -> None:
+        # On SIGINT or SIGTERM some launchers kill their ranks at once. All of them forward SIGUSR1.
+        received.append(number)
+        job.send_signal(signal.SIGUSR1)
+
+    for number in _STOPS:
+        signal.signal(number, pass_on)
+    status = job.wait()
+    if received:
+        return 128 + received[0]
+    if status not in (0, 2):
+        say("caffe-siamese: a worker died; the same command resumes from the last snapshot")
+    return status if status >= 0 else 1
+
+
+def _die_with_parent() -> None:
+    """Or workers would train on, holding the run folder, after a `kill -9` of the command."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)

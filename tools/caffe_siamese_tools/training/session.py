@@ -1,0 +1,72 @@
+"""What `train` does with a run folder: lock it, plan or resume, share out the work, and train."""
+
+from __future__ import annotations
+
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+from threadpoolctl import threadpool_limits
+
+from caffe_siamese_tools import run_folder
+from caffe_siamese_tools.messages import say
+from caffe_siamese_tools.recipe import Recipe, plan
+from caffe_siamese_tools.runtime import use_device
+from caffe_siamese_tools.settings import Settings
+from caffe_siamese_tools.training import launch
+from caffe_siamese_tools.training.crew import Crew
+from caffe_siamese_tools.training.log import log_caffe_to
+from caffe_siamese_tools.training.trainer import Trainer
+
+
+def train(given: Settings, folder: Path, gpu: int | None, workers: int | None, arguments: list[str]) -> int | None:
+    """Train to the end, and return None where this process is the one to report; else its exit status.
+
+    To use more `workers`, it runs the command line `arguments` again on each.
+    """
+    crew = launch.join_crew()
+    with crew.ending_all_on_error(), ExitStack() as stack:
+        with crew.together():
+            if crew.rank == 0:
+                stack.enter_context(run_folder.locked(folder))
+            recipe, notes = run_folder.stored_recipe(folder, given), []
+            if recipe and (folder / "metrics.json").exists():
+                if crew.rank == 0:
+                    run_folder.store(recipe, folder, gpu)
+                    say(f"{folder} is already trained")
+                finished = True
+            else:
+                finished = False
+                if not recipe:
+                    planned = plan(given)
+                    recipe, notes = planned.recipe, planned.notes
+                run_folder.check_room(recipe, folder, gpu)
+        if not finished:
+            workers = 1 if launch.launched_ranks() else workers or launch.default_workers(recipe.chosen, gpu)
+            if workers > 1:
+                stack.close()  # the first worker takes the lock
+                return launch.run_workers(workers, arguments)
+            if crew.rank == 0:
+                for note in notes:
+                    say(note)
+            if stop := _train_here(recipe, folder, crew, gpu):
+                return 128 + stop
+    return 0 if crew.rank else None
+
+
+def _train_here(recipe: Recipe, folder: Path, crew: Crew, gpu: int | None) -> int:
+    # A second BLAS thread gains Caffe's layers little or nothing, and NumPy's would compete with it.
+    with tempfile.TemporaryDirectory(prefix="caffe-siamese-") as scratch, threadpool_limits(1):
+        with crew.together():
+            device = None if gpu is None else gpu + crew.local_rank
+            use_device(device)
+            trainer = Trainer(recipe, folder, Path(scratch), crew, device)
+        with crew.together():
+            if crew.rank == 0:
+                run_folder.store(recipe, folder, gpu)
+                say(f"{f'{crew.size} workers; ' * (crew.size > 1)}Caffe's log is in {folder / 'caffe.log'}")
+                log_caffe_to(folder / "caffe.log")
+        stop = trainer.train()
+        if not stop:
+            trainer.finish()
+    return stop
