@@ -39,6 +39,9 @@ class ImageCache:
     def take(self, images: np.ndarray) -> np.ndarray:
         """A copy of the images with these numbers: uint8, N x H x W x C."""
         kept = self._kept
-        if images.max() < len(kept):
-            return kept[images]
-        return np.stack([kept[i] if i < len(kept) else self.preprocessing.load(self.dataset, i) for i in images])
+        if len(kept) == len(self.dataset):
+            return kept.take(images, axis=0)
+        pixels = np.empty((len(images), *kept.shape[1:]), np.uint8)
+        for row, image in enumerate(images):
+            pixels[row] = kept[image] if image < len(kept) else self.preprocessing.load(self.dataset, image)
+        return pixels

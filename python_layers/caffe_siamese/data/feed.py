@@ -11,6 +11,7 @@ from caffe_siamese.data import sampling
 from caffe_siamese.data.augmentation import DRAWS_PER_IMAGE, Augmentation
 from caffe_siamese.data.cache import DEFAULT_MB, ImageCache
 from caffe_siamese.data.dataset import Dataset
+from caffe_siamese.data.draws import Draws
 from caffe_siamese.data.holdout import hold_out
 from caffe_siamese.data.preprocessing import MAX_SIDE, Preprocessing
 from caffe_siamese.data.sources import open_dataset
@@ -25,7 +26,7 @@ TURNS = 4
 
 @dataclass(frozen=True)
 class FeedOptions(Augmentation, Preprocessing):
-    """See docs/layers.md."""
+    """docs/data.md describes each option."""
 
     channels: int = option(choice(1, 3), 3)
     height: int = option(integer(0, MAX_SIDE), 0)
@@ -62,14 +63,24 @@ class FeedOptions(Augmentation, Preprocessing):
         split = hold_out(dataset, self.holdout)
         return split.train if training else split.validation
 
+    def first_size(self, dataset: Dataset) -> tuple[int, ...]:
+        """The size of the source's first image, held out or not, so that the TRAIN and TEST layers agree."""
+        size = dataset.store.read(0, False).shape[:2]
+        if max(size) > MAX_SIDE:
+            raise InputError(f"{self.source}: found an image of {size[0]} x {size[1]}, wanted a height and a width")
+        return size
+
 
 class Feed:
     """Batch n is a function of the seed, `rank` and n. The members of a `team` each get a part of it."""
 
     def __init__(self, options: FeedOptions, training: bool, rank: int, team: Team) -> None:
         dataset = options.select(training)
+        if dataset.pairs is not None:  # an image paired with itself teaches nothing
+            dataset.require_both_kinds()
+            dataset = dataset.with_pairs(dataset.pairs[:, 0] != dataset.pairs[:, 1])
         if not options.height:
-            height, width = dataset.read(0, False).shape[:2]
+            height, width = options.first_size(dataset)
             options = dataclasses.replace(options, height=height, width=width)
         self.options, self.dataset, self._training = options, dataset, training
         self.batches = options.batches or ("adjacent" if dataset.pairs is None else "halves")
@@ -77,8 +88,11 @@ class Feed:
         self._turns = TURNS if options.turns and training else 1
         self._seed = options.seed, rank if training else 0
         self._sampler = self._choose_sampler(dataset)
-        lines = len(dataset if dataset.listed is None else dataset.listed)
-        self._period = options.test_batches or -(-lines // options.batch_size)
+        self._draws = Draws(self._seed, options.batch_size, DRAWS_PER_IMAGE + sampling.DRAWS_PER_ROW)
+        self._augments = training and bool(options.mirror or options.distort or options.crop or options.turns)
+        rows = len(dataset if dataset.listed is None else dataset.listed)
+        rows = rows if dataset.pairs is None else 2 * len(dataset.pairs)
+        self._period = options.test_batches or -(-rows // options.batch_size)
         self._rows = self._own_rows(team)
         self.count = len(self._rows)
         self._mean_image = None
@@ -121,17 +135,14 @@ class Feed:
         """Write the images of batch `number` into `blob`, and return their labels."""
         options = self.options
         number = number if self._training else number % self._period
-        rng = np.random.default_rng([*self._seed, number])
-        batch = self._sampler.draw(number, rng)
+        draws = self._draws(number)
+        batch = self._sampler.draw(number, draws[:, DRAWS_PER_IMAGE:])
         images, turns = np.divmod(batch.images[self._rows], self._turns)
         pixels = self._cache.take(images)
-        for turn in range(1, self._turns):
-            pixels[turns == turn] = np.rot90(pixels[turns == turn], turn, axes=(1, 2))
         if self._mean_image is not None:
             pixels = pixels - self._mean_image
-        if self._training:
-            draws = rng.random((options.batch_size, DRAWS_PER_IMAGE))[self._rows]
-            pixels = options.apply(pixels, draws, *options.shape[1:])
+        if self._augments:
+            pixels = options.apply(pixels, turns, draws[self._rows], *options.shape[1:])
         options.fill(blob, pixels)
         return batch.labels[self._rows]
 

@@ -79,15 +79,12 @@ def _image_folders(root: str) -> Iterator[tuple[str, list[str]]]:
     while pending:
         prefix = pending.pop()
         folder = os.path.join(root, prefix)
-        try:
-            status = os.stat(folder)
-            entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
-        except OSError as error:
-            raise InputError(f"{folder}: {error.strerror}") from None
+        status = os.stat(folder)
         if (status.st_dev, status.st_ino) in seen:  # reached again through a link
             continue
         seen.add((status.st_dev, status.st_ino))
-        entries = [entry for entry in entries if not entry.name.startswith((".", "__MACOSX", "@eaDir"))]
+        entries = [entry for entry in os.scandir(folder) if not entry.name.startswith((".", "__MACOSX", "@eaDir"))]
+        entries.sort(key=lambda entry: entry.name)
         pending += [f"{prefix}{entry.name}/" for entry in reversed(entries) if entry.is_dir()]
         names = [entry.name for entry in entries if is_image_name(entry.name) and not entry.is_dir()]
         if names:

@@ -49,6 +49,9 @@ def _by_identities(
 ) -> Split:
     sizes = np.bincount(labels)
     order = rng.permutation(len(sizes))
+    # An outsize identity would be most of the validation data, and a large loss to training.
+    outsize = sizes[order] > max(min(share * len(labels), MOST_HELD_IMAGES) / 2, 2 * np.median(sizes[sizes > 1]))
+    order = order[np.argsort(outsize, kind="stable")]
     affordable = np.searchsorted(sizes[order].cumsum(), MOST_HELD_IMAGES, "right")
     chosen = np.union1d(order[: min(round(share * len(sizes)), affordable)], order[sizes[order] > 1][:fewest])
     return _split(dataset, np.isin(labels, chosen), "whole identities, never seen in training")
@@ -60,6 +63,8 @@ def _by_images(dataset: Dataset, labels: np.ndarray, share: float, rng: np.rando
     quota = np.where(sizes >= 4, np.clip(quota, 2, sizes - 2), sizes == 3)
     if quota.max() < 2:
         quota[sizes.argmax()] = 2
+    elif np.count_nonzero(quota) == 1:  # one large identity: an image of another makes the different pairs
+        quota[np.where(quota, 0, sizes).argmax()] = 1
     order = np.lexsort((rng.permutation(len(labels)), labels))
     place = np.empty(len(labels), int)  # of each image within its identity, shuffled
     place[order] = np.arange(len(labels)) - np.repeat(sizes.cumsum() - sizes, sizes)

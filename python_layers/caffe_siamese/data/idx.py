@@ -40,8 +40,8 @@ def is_idx_name(path: Path) -> bool:
 
 def find_images(folder: Path, held_out: bool) -> Path | None:
     """The images file in `folder`. Where it has a training and a test one, `held_out` chooses."""
-    unpacked_first = sorted((path for path in folder.iterdir() if _IMAGES.search(path.name)), reverse=True)
-    found = list({_plain_name(path): path for path in unpacked_first if path.name[0] != "."}.values())
+    unpacked_last = sorted((path for path in folder.iterdir() if _IMAGES.search(path.name)), reverse=True)
+    found = list({_plain_name(path): path for path in unpacked_last if path.name[0] != "." and path.is_file()}.values())
     fitting = [path for path in found if bool(_HELD_OUT.search(path.name)) == held_out] or found
     if len(fitting) > 1:
         raise InputError(f"{folder}: found {first_few([path.name for path in fitting])}; name the one to read")
@@ -53,7 +53,7 @@ def read_idx(path: Path) -> Dataset:
     if not _IMAGES.search(path.name):
         raise InputError(f"{path}: wanted the images file of an IDX set, named like train-images-idx3-ubyte")
     wanted = _IMAGES.sub(r"labels\1idx1\2", _plain_name(path))
-    beside = sorted(other for other in path.parent.iterdir() if _plain_name(other) == wanted)
+    beside = sorted(other for other in path.parent.iterdir() if _plain_name(other) == wanted and other.is_file())
     if not beside:
         raise InputError(f"{path}: found no labels beside it, wanted {wanted} or {wanted}.gz")
     images, labels = _map_array(path, 3), _map_array(beside[0], 1)
@@ -84,4 +84,4 @@ def _map_array(path: Path, axes: int) -> np.ndarray:
         shape = struct.unpack(f">{axes}I", header[4:])
         if size - start != math.prod(shape) or size == start:
             raise InputError(f"{path}: found {size - start} bytes of data, but its header says {shape}")
-        return np.asarray(np.memmap(file, np.uint8, "r", start, shape))  # type: ignore[call-overload]
+        return np.asarray(np.memmap(file, np.uint8, "r", start, shape))

@@ -23,7 +23,7 @@ SEPARATORS = " \t,;|\xa0"
 _PATH_END = re.compile(rf"""(\.(?i:{"|".join(EXTENSIONS)}))["']?(?:[{SEPARATORS}]+|$)""")
 _LOOKS_LIKE_DATA = re.compile(rf"""(\.[A-Za-z]\w{{1,3}}|[/\\]\S+)["']?[{SEPARATORS}]+\d+$""")
 _WHOLE_NUMBER = re.compile(r"([+-]?\d{1,30})(\.0*)?")
-_COLUMNS = re.compile(r"[\t,;|]|^[-+.\d]+ +[-+.\d ]+$")
+_COLUMNS = re.compile(r"[\t;|]|\s#|^[-+.,\d]+ +[-+.,\d ]+$")
 _FLAGS = {"0": 0, "1": 1, "false": 0, "true": 1, "no": 0, "yes": 1, "different": 0, "same": 1}
 
 
@@ -47,15 +47,15 @@ def _take_path(text: str) -> tuple[str, str]:
     return os.path.normpath(path) if "./" in path or "//" in path else path, text[end.end() :]
 
 
-def _clean_label(text: str, where: str) -> str:
+def _clean_label(text: str, where: str, commas_part: bool) -> str:
     """The same identity however it was saved: 7, 007, 7.0 and "7" are one."""
     cell = text.rstrip(SEPARATORS + '"') + '"' if text.endswith('""') else text
     quoted = len(cell) > 1 and cell[0] == cell[-1] and cell[0] in "\"'"
     label = cell[1:-1].replace('""', "\0").strip() if quoted else cell
-    if '"' in label if quoted else _COLUMNS.search(label):
+    if '"' in label if quoted else _COLUMNS.search(label) or (commas_part and "," in label):
         raise InputError(f"{where}: found several columns after the path ({text[:60]}), wanted one label")
     number = _WHOLE_NUMBER.fullmatch(label)
-    return str(int(number[1])) if number else unicodedata.normalize("NFC", label.replace("\0", '"'))
+    return str(int(number[1])) if number else unicodedata.normalize("NFC", " ".join(label.replace("\0", '"').split()))
 
 
 class _Reader:
@@ -67,6 +67,7 @@ class _Reader:
         self.first_lines: list[int] = []  # for each image
         self.texts: dict[str, int] = {}  # each label or flag as written, and its number
         self.text_lines: list[int] = []
+        self.commas_part = True  # else a label may hold them, as in "Doe, Jane"
         self.rows: list[int] = []  # for each line: its number, its image or two, its text
 
     def read(self) -> np.ndarray:
@@ -81,6 +82,7 @@ class _Reader:
             other, rest = _take_path(rest) if "." in rest else ("", rest)
             if not rows:
                 is_pair, has_text = bool(other), bool(rest or other)
+                self.commas_part = not re.search(r"[\t;|]", line)
             if bool(other) != is_pair or bool(rest) != has_text:
                 form = "path path 0|1" if is_pair else "path label" if has_text else "path"
                 raise self.fault(number, f"found {line[:80]!r}, wanted '{form}' on every line")
@@ -100,7 +102,8 @@ class _Reader:
         return InputError(f"{self.source}:{line}: {problem}")
 
     def cleaned_texts(self) -> list[tuple[str, int]]:
-        return [(_clean_label(text, f"{self.source}:{at}"), at) for text, at in zip(self.texts, self.text_lines)]
+        lines = zip(self.texts, self.text_lines)
+        return [(_clean_label(text, f"{self.source}:{at}", self.commas_part), at) for text, at in lines]
 
     def pairs(self, rows: np.ndarray) -> np.ndarray:
         flags = []
@@ -122,7 +125,7 @@ class _Reader:
                 raise self.fault(line, "found an empty label")
             earlier = spellings.setdefault(name.casefold() if len(name) > 1 else name, name)
             if earlier != name:
-                raise self.fault(line, f"labels {earlier!r} and {name!r} differ only in case; one identity or two?")
+                raise self.fault(line, f"labels {earlier!r} and {name!r} differ only in case; respell one")
         names = sorted(spellings.values(), key=lambda name: (len(name), name))  # numbers fall in order
         numbers = {name: number for number, name in enumerate(names)}
         line_labels = np.array([numbers[name] for name, _ in cleaned])[rows[:, 2]]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import cv2
 import numpy as np
@@ -40,6 +41,10 @@ class Preprocessing:
         """Of one image in the net's input blob."""
         return self.channels, self.crop or self.height, self.crop or self.width
 
+    @cached_property
+    def _mean_planes(self) -> np.ndarray:
+        return np.array(self.mean, np.float32)[:, None, None]
+
     def load(self, dataset: Dataset, image: int) -> np.ndarray:
         """The image decoded and resized: uint8, H x W x C."""
         pixels = dataset.read(image, self.channels == 3)
@@ -56,5 +61,5 @@ class Preprocessing:
         _, height, width = self.shape
         top, left = (pixels.shape[1] - height) // 2, (pixels.shape[2] - width) // 2
         blob[...] = pixels[:, top : top + height, left : left + width].transpose(0, 3, 1, 2)
-        blob -= np.array(self.mean, np.float32)[:, None, None]
+        blob -= self._mean_planes
         blob *= np.float32(self.scale)

@@ -9,7 +9,9 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from caffe_siamese.errors import InputError
+from caffe_siamese.maths.jit import kernel
 
+DRAWS_PER_ROW = 3
 MOST_LONERS = 0.25  # the share of a batch that one-image identities may take, as they give no same pair
 
 
@@ -19,26 +21,24 @@ class Batch(NamedTuple):
 
 
 class Sampler(Protocol):
-    def draw(self, number: int, rng: np.random.Generator) -> Batch:
-        """Batch `number`, given a generator seeded for it."""
+    def draw(self, number: int, draws: np.ndarray) -> Batch:
+        """Batch `number`, given DRAWS_PER_ROW random numbers from [0, 1) for each of its rows."""
 
 
-class _Identities:
-    """The images of each identity, laid end to end."""
-
-    def __init__(self, labels: np.ndarray) -> None:
-        self.sizes = np.bincount(labels)
-        self.pairable, self.loners = np.flatnonzero(self.sizes > 1), np.flatnonzero(self.sizes == 1)
-        self._starts = self.sizes.cumsum() - self.sizes
-        self._images = np.argsort(labels, kind="stable")
-
-    def batch(self, labels: np.ndarray, places: np.ndarray) -> Batch:
-        return Batch(self._images[self._starts[labels] + places % self.sizes[labels]], labels)
+def _identities(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The images in the order of their identities, where each identity starts among them, and its size."""
+    sizes = np.bincount(labels)
+    return np.argsort(labels, kind="stable"), sizes.cumsum() - sizes, sizes
 
 
-def _below(limits: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """A random whole number below each limit."""
-    return (rng.random(len(limits)) * limits).astype(np.int64)
+@kernel
+def _pick(pool: np.ndarray, draws: np.ndarray, out: np.ndarray) -> None:
+    """Fill `out` with different members of `pool`: the start of a Fisher-Yates shuffle, which is then undone."""
+    for i in range(len(out)):
+        other = i + int(draws[i] * (len(pool) - i))
+        out[i], pool[other] = pool[other], pool[i]
+    for i in range(len(out) - 1, -1, -1):
+        pool[i + int(draws[i] * (len(pool) - i))] = out[i]
 
 
 def _same_before(number: int, pairs: int, ratio: float) -> int:
@@ -52,51 +52,95 @@ class Groups:
     def __init__(self, labels: np.ndarray, rows: int, per_identity: int) -> None:
         if not 3 <= rows <= len(labels):
             raise InputError(f"found batch_size {rows}, wanted 3 to {len(labels)}: a group batch repeats no image")
-        self._identities = identities = _Identities(labels)
-        loners = len(identities.loners)
-        self._loners = max(
-            int(rows * min(loners / len(labels), MOST_LONERS)),
-            rows - (len(labels) - loners),
-            len(identities.pairable) == 1,
+        self._identities = _identities(labels)
+        sizes = self._identities[2]
+        pairable, loners = self._pools = np.flatnonzero(sizes > 1), np.flatnonzero(sizes == 1)
+        grouped = rows - max(
+            int(rows * min(len(loners) / len(labels), MOST_LONERS)),
+            rows - (len(labels) - len(loners)),
+            len(pairable) == 1,
         )
-        self._rows = rows - self._loners
-        self._per_identity = min(per_identity, max(rows // 2, 2))
+        self._limits = grouped, min(per_identity, max(rows // 2, 2))
 
-    def draw(self, number: int, rng: np.random.Generator) -> Batch:
-        pool = self._identities
-        chosen = rng.choice(pool.pairable, min(len(pool.pairable), (self._rows + 1) // 2), replace=False)
-        sizes = pool.sizes[chosen]
-        counts = np.minimum(sizes, self._per_identity)
-        while (short := self._rows - int(counts.sum())) > 0:
-            spare = np.flatnonzero(counts < sizes)[:short]
-            counts[spare] += np.minimum(sizes[spare] - counts[spare], short // len(spare))
-        owner = np.repeat(np.arange(len(chosen)), counts)[: self._rows]
-        # Cut an identity's images into as many runs as it gives, from a random start, and take one of each.
-        run = np.arange(self._rows) - (counts.cumsum() - counts)[owner]
-        size, count = sizes[owner], counts[owner]
-        first, end = run * size // count, (run + 1) * size // count
-        labels, places = chosen[owner], _below(sizes, rng)[owner] + first + _below(end - first, rng)
-        if self._loners:
-            loners = rng.choice(pool.loners, self._loners, replace=False)
-            labels, places = np.append(labels, loners), np.append(places, np.zeros_like(loners))
-        return pool.batch(labels, places)
+    def draw(self, number: int, draws: np.ndarray) -> Batch:
+        table = np.empty((4, len(draws)), np.int64)
+        _draw_groups(*self._identities, *self._pools, *self._limits, draws, table)
+        return Batch(table[0], table[1])
+
+
+@kernel
+def _draw_groups(
+    images: np.ndarray,
+    starts: np.ndarray,
+    sizes: np.ndarray,
+    pairable: np.ndarray,
+    loners: np.ndarray,
+    grouped: int,
+    per_identity: int,
+    draws: np.ndarray,
+    table: np.ndarray,
+) -> None:
+    """Fill the first `grouped` rows from identities that can give a same pair, and the rest with loners."""
+    drawn, labels, counts = table[0], table[1], table[2]
+    chosen = table[3][: min(len(pairable), (grouped + 1) // 2)]
+    _pick(pairable, draws[:, 0], chosen)
+    short = grouped
+    for i in range(len(chosen)):
+        counts[i] = min(sizes[chosen[i]], per_identity, short)
+        short -= counts[i]
+    while short:
+        for i in range(len(chosen)):
+            if short and counts[i] < sizes[chosen[i]]:
+                counts[i] += 1
+                short -= 1
+    row = 0
+    for i in range(len(chosen)):
+        start, end = starts[chosen[i]], row + counts[i]
+        _pick(images[start : start + sizes[chosen[i]]], draws[row:, 1], drawn[row:end])
+        labels[row:end] = chosen[i]
+        row = end
+    _pick(loners, draws[grouped:, 1], labels[grouped:])
+    for row in range(grouped, len(labels)):
+        drawn[row] = images[starts[labels[row]]]
 
 
 class RandomPairs:
     """Pairs drawn from identities, each identity as likely as any other."""
 
     def __init__(self, labels: np.ndarray, rows: int, same_ratio: float) -> None:
-        self._identities, self._pairs, self._ratio = _Identities(labels), rows // 2, same_ratio
+        self._identities, self._pairs, self._ratio = _identities(labels), rows // 2, same_ratio
+        self._pairable = np.flatnonzero(self._identities[2] > 1)
 
-    def draw(self, number: int, rng: np.random.Generator) -> Batch:
-        pool, pairs, total = self._identities, self._pairs, len(self._identities.sizes)
-        count = _same_before(number + 1, pairs, self._ratio) - _same_before(number, pairs, self._ratio)
-        same = rng.permutation(pairs) < count
-        a = np.where(same, rng.choice(pool.pairable, pairs), rng.integers(total, size=pairs))
-        b = np.where(same, a, (a + rng.integers(1, total, size=pairs)) % total)
-        first = _below(pool.sizes[a], rng)
-        second = same * (first + 1) + _below(pool.sizes[b] - same, rng)
-        return pool.batch(np.column_stack([a, b]).ravel(), np.column_stack([first, second]).ravel())
+    def draw(self, number: int, draws: np.ndarray) -> Batch:
+        same = _same_before(number + 1, self._pairs, self._ratio) - _same_before(number, self._pairs, self._ratio)
+        table = np.empty((2, len(draws)), np.int64)
+        _draw_pairs(*self._identities, self._pairable, same, draws, table)
+        return Batch(table[0], table[1])
+
+
+@kernel
+def _draw_pairs(
+    images: np.ndarray,
+    starts: np.ndarray,
+    sizes: np.ndarray,
+    pairable: np.ndarray,
+    same: int,
+    draws: np.ndarray,
+    table: np.ndarray,
+) -> None:
+    """Exactly `same` of the pairs are same, at random places."""
+    for row in range(0, len(draws), 2):
+        first, second = draws[row], draws[row + 1]
+        if first[2] * ((len(draws) - row) // 2) < same:
+            same -= 1
+            a = b = pairable[int(first[0] * len(pairable))]
+        else:
+            a = int(first[0] * len(sizes))
+            b = (a + 1 + int(second[0] * (len(sizes) - 1))) % len(sizes)
+        i = int(first[1] * sizes[a])
+        j = (i + 1 + int(second[1] * (sizes[b] - (a == b)))) % sizes[b]
+        table[0, row], table[0, row + 1] = images[starts[a] + i], images[starts[b] + j]
+        table[1, row], table[1, row + 1] = a, b
 
 
 class _Passes:
@@ -109,7 +153,7 @@ class _Passes:
     def _shuffle(self, sweep: int) -> np.ndarray:
         if self._seed is None:
             return np.arange(len(self._table))
-        return np.random.default_rng([*self._seed, sweep, 1]).permutation(len(self._table))
+        return np.random.RandomState([*self._seed, sweep]).permutation(len(self._table))
 
     def take(self, start: int, stop: int) -> np.ndarray:
         count, parts = len(self._table), [self._table[:0]]
@@ -125,10 +169,10 @@ class GivenPairs:
         self._different, self._same = (_Passes(pairs[pairs[:, 2] == kind], (*seed, kind)) for kind in (0, 1))
         self._pairs, self._ratio = rows // 2, same_ratio
 
-    def draw(self, number: int, rng: np.random.Generator) -> Batch:
+    def draw(self, number: int, draws: np.ndarray) -> Batch:
         start, stop = (_same_before(n, self._pairs, self._ratio) for n in (number, number + 1))
         different = self._different.take(number * self._pairs - start, (number + 1) * self._pairs - stop)
-        pairs = np.concatenate([self._same.take(start, stop), different])[rng.permutation(self._pairs)]
+        pairs = np.concatenate([self._same.take(start, stop), different])[draws[::2, 0].argsort()]
         labels = np.arange(2 * self._pairs)
         labels[1::2] -= pairs[:, 2]
         return Batch(pairs[:, :2].ravel(), labels)
@@ -144,5 +188,5 @@ class Listed:
         self._passes = _Passes(np.column_stack(lines)[: blocks * block].reshape(blocks, block, 2), seed)
         self._blocks = rows // block
 
-    def draw(self, number: int, rng: np.random.Generator) -> Batch:
+    def draw(self, number: int, draws: np.ndarray) -> Batch:
         return Batch(*self._passes.take(number * self._blocks, (number + 1) * self._blocks).reshape(-1, 2).T)

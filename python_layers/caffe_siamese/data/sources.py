@@ -16,6 +16,13 @@ def open_dataset(source: str, root: str | None = None, *, held_out: bool = False
 
     `root` is where a list's paths start. In a folder with two IDX sets, `held_out` picks the test one.
     """
+    try:
+        return _open(source, root, held_out)
+    except OSError as error:
+        raise InputError(f"{error.filename or source}: {error.strerror}") from None
+
+
+def _open(source: str, root: str | None, held_out: bool) -> Dataset:
     path = Path(source)
     if not source or not path.exists():
         raise InputError(f"{source}: no such file or folder")
@@ -25,7 +32,7 @@ def open_dataset(source: str, root: str | None = None, *, held_out: bool = False
         from caffe_siamese.data.database import read_lmdb
 
         return read_lmdb(path)
-    if (path / "CURRENT").is_file():
+    if (path / "CURRENT").is_file() and any(path.glob("MANIFEST-*")):
         raise InputError(f"{source}: found a LevelDB, wanted an LMDB: use convert_imageset --backend lmdb")
     if path.is_dir():
         images = idx.find_images(path, held_out)
