@@ -1,0 +1,114 @@
+"""The ways of training LeNet on Fashion-MNIST that `time_to_accuracy.py` compares."""
+
+from __future__ import annotations
+
+import dataclasses
+from pathlib import Path
+from typing import Any, Callable, NamedTuple
+
+import numpy as np
+
+from caffe_siamese.data.cache import ImageCache
+from caffe_siamese.data.sampling import Groups
+from caffe_siamese_tools.cli import FASHION_MNIST
+from caffe_siamese_tools.embedding import embed
+from caffe_siamese_tools.nets import weights
+from caffe_siamese_tools.nets.backbones import built_in
+from caffe_siamese_tools.nets.parts import inner_product, param_specs, to_text
+from caffe_siamese_tools.recipe import Recipe, plan
+from caffe_siamese_tools.settings import Settings
+from caffe_siamese_tools.training.crew import Crew
+from caffe_siamese_tools.training.learner import Learner
+
+SHAPE = 1, 28, 28
+
+
+class Contender(NamedTuple):
+    steps: int
+    step: Callable[[], object]
+    embed: Callable[[np.ndarray], np.ndarray]  # of uint8 images, N x 28 x 28 x 1
+
+
+def _on_caffe(recipe: Recipe, scratch: Path, *, averaged: bool) -> Contender:
+    learner = Learner(recipe, scratch, Crew())
+
+    def embed_images(pixels: np.ndarray) -> np.ndarray:
+        net = learner.averaged_net()
+        if not averaged:
+            weights.load_all(weights.weights_of(learner.net), net, "the solver")
+        return embed(net, recipe.card, pixels.__getitem__, np.arange(len(pixels)))
+
+    return Contender(learner.last_step, learner.step if averaged else lambda: learner.solver.step(1), embed_images)
+
+
+def ours(seed: int, scratch: Path, **changes: Any) -> Contender:
+    """What `caffe-siamese train` does with no options."""
+    return _on_caffe(plan(Settings(data=FASHION_MNIST, seed=seed, **changes)).recipe, scratch, averaged=True)
+
+
+def caffe_example(seed: int, scratch: Path) -> Contender:
+    """The net, solver and pairs of Caffe's examples/siamese: twin towers, 2 values, 64 uniformly random pairs."""
+    tower = built_in("lenet", SHAPE, 10)
+    tower.append(inner_product("plane", tower.feature, 2))
+    for layer in tower.layers:
+        if layer.type in ("Convolution", "InnerProduct"):
+            param_specs(layer, 2)[1].lr_mult = 2
+    (scratch / "example.prototxt").write_text(to_text(tower.deploy(SHAPE)))
+    settings = Settings(data=FASHION_MNIST, seed=seed, backbone=str(scratch / "example.prototxt"), layout="towers")
+    settings = dataclasses.replace(settings, native=True, normalize=False, same_ratio=0.1, mean=(0,), scale=1 / 256)
+    settings = dataclasses.replace(settings, solver="SGD", learning_rate=0.01, lr_policy="fixed", distort=0)
+    recipe = plan(dataclasses.replace(settings, batch_size=128, iterations=12_800)).recipe
+    recipe.solver = recipe.solver.replace('"fixed"', '"inv" gamma: 0.0001 power: 0.75')
+    return _on_caffe(recipe, scratch, averaged=False)
+
+
+def native_tuned(seed: int, scratch: Path, batch_size: int = 64, images: int = 192_000, **changes: Any) -> Contender:
+    """The best recipe found for the native loss: adjacent pairs, half of them same, 64 values of unit length."""
+    settings = Settings(data=FASHION_MNIST, seed=seed, native=True, batch_size=batch_size, distort=0)
+    settings = dataclasses.replace(settings, iterations=images // batch_size, **changes)
+    return _on_caffe(plan(settings).recipe, scratch, averaged=False)
+
+
+def metric_learning(
+    seed: int,
+    scratch: Path,
+    loss: str = "TripletMarginLoss",
+    batch_size: int = 128,
+    images: int = 93_440,
+    **options: Any,
+) -> Contender:
+    """pytorch-metric-learning on the same trunk, images, sampler and preprocessing, with Adam."""
+    import torch
+    from pytorch_metric_learning import losses
+    from torch import nn
+
+    torch.set_num_threads(1)
+    torch.manual_seed(seed)
+    planned = plan(Settings(data=FASHION_MNIST))
+    dataset, preprocessing = planned.datasets[0], planned.recipe.card.preprocessing
+    assert dataset.labels is not None
+    cache, sampler, rng = (
+        ImageCache(dataset, preprocessing),
+        Groups(dataset.labels, batch_size, 4),
+        np.random.default_rng(seed),
+    )
+    trunk = [nn.Conv2d(1, 20, 5), nn.MaxPool2d(2), nn.Conv2d(20, 50, 5), nn.MaxPool2d(2), nn.Flatten()]
+    net = nn.Sequential(*trunk, nn.Linear(800, 500), nn.ReLU(), nn.Linear(500, 64))
+    criterion, optimizer = getattr(losses, loss)(**options), torch.optim.Adam(net.parameters(), 0.001)
+
+    def forward(pixels: np.ndarray) -> Any:
+        blob = np.empty((len(pixels), *SHAPE), np.float32)
+        preprocessing.fill(blob, pixels)
+        return net(torch.from_numpy(blob))
+
+    def step() -> None:
+        batch = sampler.draw(0, rng)
+        optimizer.zero_grad()
+        criterion(forward(cache.take(batch.images)), torch.from_numpy(batch.labels)).backward()
+        optimizer.step()
+
+    def embed_images(pixels: np.ndarray) -> np.ndarray:
+        with torch.no_grad():
+            return nn.functional.normalize(forward(pixels)).numpy()
+
+    return Contender(images // batch_size, step, embed_images)

@@ -1,0 +1,126 @@
+"""`train`: its results, and what happens when it is stopped, moved or starved."""
+
+import json
+import resource
+import shutil
+import signal
+
+import numpy as np
+import pytest
+
+from support import cli, command, device, run, write_identities, write_image
+from support_training import STEPS, arguments, assert_same_result, flat, last_weights, start
+
+
+def test_a_run_holds_its_best_model_and_says_what_it_did(trained, faces):
+    figures = json.loads((trained / "metrics.json").read_text())
+    errors = {entry["step"]: entry["eer"] for entry in figures["history"]["validation"]}
+    assert figures["eer"] == errors[figures["best_step"]] == min(errors.values()) < 0.1
+    assert json.loads((trained / "model.json").read_text())["threshold"]["distance"] == figures["threshold"]
+    assert "Iteration" in (trained / "caffe.log").read_text()
+    model = (trained / "model.caffemodel").read_bytes()
+    assert str(faces).encode() not in model and b"caffe_siamese" not in model
+
+
+def test_the_caffe_binary_trains_the_same_net(straight, tmp_path):
+    solver = (straight / "solver.prototxt").read_text().replace(str(straight / "snapshots"), str(tmp_path))
+    (tmp_path / "solver.prototxt").write_text(solver)
+    run("caffe", "train", "--solver", tmp_path / "solver.prototxt", env={"OPENBLAS_NUM_THREADS": "1"})
+    np.testing.assert_allclose(flat(tmp_path / f"caffe_iter_{STEPS}.caffemodel"), last_weights(straight), atol=1e-4)
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_a_stopped_run_resumes_to_the_same_weights_after_a_move(stop, faces, straight, tmp_path):
+    process = start(faces, tmp_path / "here")
+    process.send_signal(stop)
+    said = process.communicate()[1]
+    assert process.returncode == (-stop if stop == signal.SIGKILL else 128 + stop)
+    assert stop == signal.SIGKILL or "the same command resumes" in said
+    folder = tmp_path / "there"
+    (tmp_path / "here").rename(folder)
+    assert "resuming from step" in command(*arguments(faces, folder, "--iterations", STEPS)).stderr
+    assert_same_result(folder, straight)
+    assert str(folder / "train.prototxt") in (folder / "solver.prototxt").read_text()
+
+
+def test_a_folder_in_use_and_changed_data_are_refused(faces, tmp_path):
+    data, folder = shutil.copytree(faces, tmp_path / "data"), tmp_path / "run"
+    again = arguments(data, folder, "--iterations", STEPS)
+    process = start(data, folder)
+    process.send_signal(signal.SIGSTOP)
+    try:
+        assert "in use" in command(*again, status=2).stderr
+    finally:
+        process.kill()
+        process.communicate()
+    (data / "person0/00.png").unlink()
+    assert "data has changed" in command(*again, status=2).stderr
+
+
+def test_a_failed_write_or_a_damaged_snapshot_loses_nothing(faces, straight, tmp_path):
+    folder = shutil.copytree(straight, tmp_path / "run")
+    again = arguments(faces, folder, "--iterations", STEPS)
+    (folder / "metrics.json").unlink()
+    state = folder / f"snapshots/train_iter_{STEPS}.solverstate"
+    state.write_bytes(state.read_bytes()[:1000])
+    before = {path: path.read_bytes() for path in [*folder.glob("snapshots/*"), folder / "model.caffemodel"]}
+
+    def fill_the_disk():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+
+    assert command(*again, status=None, preexec_fn=fill_the_disk).returncode != 0
+    assert {path: path.read_bytes() for path in before} == before
+    assert "trying an older one" in command(*again).stderr
+    assert_same_result(folder, straight)
+
+
+def test_a_finished_run_is_left_alone(faces, straight):
+    before = {path: path.stat().st_mtime_ns for path in straight.glob("*.*")}
+    assert "equal error rate" in cli(*arguments(faces, straight, "--iterations", STEPS)).stdout
+    assert "--iterations was 400" in cli(*arguments(faces, straight, "--iterations", 5), status=2).stderr
+    assert {path: path.stat().st_mtime_ns for path in before} == before
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        (["--learning-rate", 1e6, "--no-normalize"], "diverged"),
+        (["--learning-rate", 1e6, "--no-normalize", "--native"], "diverged"),
+        (["--layout", "slice", "--same-ratio", 0.001], "no same pair"),
+    ],
+)
+def test_hopeless_training_stops_with_the_cause(options, words, faces, tmp_path):
+    assert (
+        words in command(*arguments(faces, tmp_path, "--iterations", 100, *options), status=2).stderr.splitlines()[-1]
+    )
+
+
+def test_collapsed_embeddings_stop_training(tmp_path):
+    for image in range(24):
+        write_image(tmp_path / f"data/{image % 3}/{image}.png", np.full((16, 16), 9, np.uint8))
+    assert "collapsed" in command(*arguments(tmp_path / "data", tmp_path / "run"), status=2).stderr
+
+
+def test_a_bad_image_is_reported_before_anything_is_written(tmp_path):
+    data = write_identities(tmp_path / "data", 3, 100, (16, 16))
+    (data / "person1/51.png").write_bytes(b"not a picture")
+    assert "person1/51.png" in command(*arguments(data, tmp_path / "run"), status=2).stderr
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_pair_list_trains_and_a_test_set_validates(faces, tmp_path):
+    lines = [f"person{a % 6}/{a // 6:02}.png,person{(a + b) % 6}/11.png,{1 - b}" for a in range(66) for b in (0, 1)]
+    (tmp_path / "pairs.csv").write_text("\n".join(lines))
+    other = write_identities(tmp_path / "other", 4, 5, seed=1)
+    more = "--root", faces, "--test", other, "--iterations", 30, "--far", 0.1
+    done = command(*arguments(tmp_path / "pairs.csv", tmp_path / "run", *more))
+    assert "training on 132 pairs" in done.stderr
+    assert "40 same, 150 different" in done.stdout
+    assert json.loads((tmp_path / "run/model.json").read_text())["threshold"]["far"] == 0.1
+
+
+def test_the_demo_learns_fashion_mnist(tmp_path):
+    shown = command("demo", "--out", tmp_path, "--iterations", 200, *device()).stdout
+    assert "4,995,000 same" in shown
+    assert float(shown.split("equal error rate")[1].split("%")[0]) < 13

@@ -1,0 +1,93 @@
+"""Data-parallel training on real MPI."""
+
+import os
+import shutil
+import signal
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from support import COMMAND, command, run
+from support_training import STEPS, arguments, last_weights, start
+
+pytest.importorskip("mpi4py", reason="the mpi extra is not installed")
+
+
+@pytest.mark.parametrize(
+    ("workers", "options"),
+    [
+        (2, ["--identification-weight", 0.5, "--mirror"]),
+        (3, ["--mirror"]),  # 8 images in uneven shares
+        (3, ["--layout", "towers"]),
+        (2, ["--layout", "identity2verify", "--native"]),
+    ],
+)
+def test_workers_take_the_steps_that_one_would(workers, options, faces, tmp_path):
+    for count in (1, workers):
+        command(*arguments(faces, tmp_path / str(count), "--iterations", 10, "--workers", count, *options))
+    np.testing.assert_allclose(last_weights(tmp_path / str(workers), 10), last_weights(tmp_path / "1", 10), atol=2e-6)
+
+
+def test_batch_norm_statistics_agree_on_all_ranks(faces, tmp_path):
+    script = f"""
+import numpy as np, pathlib, tempfile
+from caffe_siamese_tools.recipe import plan
+from caffe_siamese_tools.settings import Settings
+from caffe_siamese_tools.training.launch import join_crew
+from caffe_siamese_tools.training.learner import Learner
+crew, recipe = join_crew(), plan(Settings(data={str(faces)!r}, backbone="convnet", batch_size=8)).recipe
+learner = Learner(recipe, pathlib.Path(tempfile.mkdtemp(dir=".")), crew)
+for _ in range(3):
+    learner.step()
+np.savez(str(crew.rank), **{{name: blobs[0].data for name, blobs in learner.net.params.items()}})
+"""
+    run("mpiexec", "-n", 2, sys.executable, "-c", script, cwd=tmp_path)
+    first, second = (np.load(tmp_path / f"{rank}.npz") for rank in range(2))
+    statistics = [name for name in first if name.endswith("_norm")]
+    assert statistics and all(first[name].any() for name in statistics)
+    for name in first:
+        np.testing.assert_array_equal(first[name], second[name])
+
+
+def ranks_of(folder):
+    found = []
+    for process in Path("/proc").glob("[0-9]*"):
+        try:
+            words, variables = (process / "cmdline").read_bytes(), (process / "environ").read_bytes()
+        except OSError:
+            continue
+        if os.fsencode(folder) in words and b"_RANK=" in variables:
+            found.append(int(process.name))
+    return found
+
+
+@pytest.mark.parametrize("fate", ["a rank dies", "SIGTERM", "SIGKILL"])
+def test_a_stopped_job_leaves_no_rank_and_resumes_with_one_worker(fate, faces, tmp_path):
+    process = start(faces, tmp_path, "--workers", 2)
+    assert len(ranks_of(tmp_path)) == 2
+    if fate == "a rank dies":
+        os.kill(max(ranks_of(tmp_path)), signal.SIGKILL)
+    else:
+        process.send_signal(getattr(signal, fate))
+    said = process.communicate(timeout=60)[1]
+    assert process.returncode != 0
+    assert fate == "SIGKILL" or "the same command resumes" in said
+    deadline = time.monotonic() + 60
+    while ranks_of(tmp_path):
+        assert time.monotonic() < deadline
+    assert not (tmp_path / "metrics.json").exists()
+    done = command(*arguments(faces, tmp_path, "--iterations", STEPS, "--workers", 1))
+    assert "resuming from step" in done.stderr and "equal error rate" in done.stdout
+
+
+def test_under_mpiexec_one_rank_reports_results_and_mistakes(faces, tmp_path):
+    launcher = ["mpiexec", "-n", 2, *COMMAND]
+    done = run(*launcher, *arguments(faces, tmp_path / "good", "--iterations", 4))
+    assert done.stdout.count("equal error rate") == done.stderr.count("2 workers") == 1
+    data = shutil.copytree(faces, tmp_path / "data")
+    (data / "person1/03.png").write_bytes(b"")
+    (line,) = run(*launcher, *arguments(data, tmp_path / "bad"), status=2).stderr.splitlines()
+    assert "person1/03.png" in line
