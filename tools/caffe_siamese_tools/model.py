@@ -5,28 +5,25 @@ from __future__ import annotations
 import dataclasses
 import os
 import time
-from concurrent.futures import ProcessPoolExecutor
-from functools import partial
-from multiprocessing import get_context
 from pathlib import Path
 from typing import Iterator, NamedTuple, Sequence, Union
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
 from caffe_siamese.data.dataset import Dataset
 from caffe_siamese.data.files import from_paths
 from caffe_siamese.data.text import read_text
 from caffe_siamese.errors import InputError
-from caffe_siamese_tools.embedding import embed
+from caffe_siamese_tools.embedding import batch_size, embed
+from caffe_siamese_tools.forked import forked_map
 from caffe_siamese_tools.model_card import ModelCard
-from caffe_siamese_tools.nets import weights
+from caffe_siamese_tools.nets import graph, weights
 from caffe_siamese_tools.nets.prototxt import MAX_BYTES, parse
 from caffe_siamese_tools.runtime import caffe, load_net_text, pb, use_device
 
 File = Union[str, "os.PathLike[str]"]
-_CHUNK = 64  # images between two updates of the progress bar, and in one worker's task
+_BATCHES = 4  # between two updates of the progress bar, and in one worker's task
 _WORTH_SHARING = 1.0  # seconds of work
 
 
@@ -43,8 +40,6 @@ class Model:
         use_device(gpu)
         self.deploy, self.card, self._gpu = deploy, card, gpu
         self.net = load_net_text(deploy, caffe.TEST)
-        if card.feature not in self.net.blobs or len(self.net.inputs) != 1:
-            raise InputError(f"the deploy net must have one input and the blob {card.feature!r}")
         weights.load_all(weights.read_weights(caffemodel), self.net, caffemodel)
 
     def embed(self, images: Sequence[File] | Dataset, workers: int = 1) -> np.ndarray:
@@ -54,11 +49,13 @@ class Model:
         """
         if isinstance(images, (str, os.PathLike)):
             raise TypeError("embed takes a list of image files, not one")
-        dataset = images if isinstance(images, Dataset) else from_paths(list(map(os.fspath, images)))
+        dataset = images if isinstance(images, Dataset) else from_paths([os.fspath(image) for image in images])
         rows = np.empty((len(dataset), self.net.blobs[self.card.feature].data[0].size), np.float32)
+        done = 0
         with tqdm(desc="embedding", total=len(rows), unit="", delay=1, leave=False, disable=None) as bar:
-            for start, part in zip(range(0, len(rows), _CHUNK), self._chunks(dataset, workers)):
-                rows[start : start + _CHUNK] = part
+            for part in self._chunks(dataset, workers):
+                rows[done : done + len(part)] = part
+                done += len(part)
                 bar.update(len(part))
         if not (finite := np.isfinite(rows).all(axis=1)).all():
             raise InputError(f"{dataset.name(int(finite.argmin()))}: the model gives it a NaN or infinite embedding")
@@ -73,30 +70,19 @@ class Model:
         return Comparison(distance, threshold, distance <= threshold)
 
     def _chunks(self, dataset: Dataset, workers: int) -> Iterator[np.ndarray]:
-        job, starts = partial(self._embed_chunk, dataset), range(0, len(dataset), _CHUNK)
-        began = time.perf_counter()
-        yield job(0)
-        if workers == 1 or self._gpu is not None or (time.perf_counter() - began) * len(starts) < _WORTH_SHARING:
-            yield from map(job, starts[1:])
-            return
-        # A fork shares the net and the open data; neither could be pickled.
-        pool = ProcessPoolExecutor(workers, get_context("fork"), _jobs.append, (job,))
-        with threadpool_limits(1), pool:
-            yield from pool.map(_run_job, starts[1:])
+        gpu = self._gpu is not None
+        size = _BATCHES * batch_size(self.card, gpu)
 
-    def _embed_chunk(self, dataset: Dataset, start: int) -> np.ndarray:
         def take(images: np.ndarray) -> np.ndarray:
             return np.stack([self.card.preprocessing.load(dataset, image) for image in images])
 
-        images = np.arange(start, min(start + _CHUNK, len(dataset)))
-        return embed(self.net, self.card, take, images, self._gpu is not None)
+        def job(start: int) -> np.ndarray:
+            return embed(self.net, self.card, take, np.arange(start, min(start + size, len(dataset))), gpu)
 
-
-_jobs: list[partial[np.ndarray]] = []  # filled only in a worker
-
-
-def _run_job(start: int) -> np.ndarray:
-    return _jobs[0](start)
+        began, rest = time.perf_counter(), range(size, len(dataset), size)
+        yield job(0)
+        shared = workers > 1 and not gpu and (time.perf_counter() - began) * len(rest) > _WORTH_SHARING
+        yield from forked_map(job, rest, workers) if shared else map(job, rest)
 
 
 def load_run(run: File, gpu: int | None = None, caffemodel: File | None = None) -> Model:
@@ -110,5 +96,21 @@ def load_run(run: File, gpu: int | None = None, caffemodel: File | None = None) 
     elif not (folder / "model.caffemodel").is_file():
         raise InputError(f"{folder}: has no model.caffemodel yet; train it with 'caffe-siamese train'")
     deploy = read_text(folder / "deploy.prototxt", MAX_BYTES)
-    parse(deploy, pb.NetParameter(), folder / "deploy.prototxt")  # Caffe would abort on a slip in it
+    _check_deploy(deploy, card, folder / "deploy.prototxt")
     return Model(deploy, caffemodel or folder / "model.caffemodel", card, gpu)
+
+
+def _check_deploy(text: str, card: ModelCard, path: Path) -> None:
+    """Catch the likely slips of an edit, on which Caffe would abort. A trial in another process takes too long."""
+    net, types = parse(text, pb.NetParameter(), path), set(caffe.layer_type_list())
+    for layer in net.layer:
+        if layer.type not in types or layer.type == "Python":
+            raise InputError(f"{path}: layer {layer.name!r} has type {layer.type!r}, wanted one of stock Caffe's")
+    inputs = [*net.input, *(top for layer in net.layer if layer.type == "Input" for top in layer.top)]
+    for blob in graph.inputs_of(net.layer):
+        if blob not in inputs:
+            raise InputError(f"{path}: no layer makes the blob {blob!r} before it is read")
+    if len(inputs) != 1 or not graph.needed_for(net.layer, card.feature):
+        raise InputError(f"{path}: wanted one input, and the blob {card.feature!r} that model.json names")
+    if (shape := graph.stated_shape(net, inputs[0])[1:]) != card.preprocessing.shape:
+        raise InputError(f"{path}: takes images of shape {shape}, but model.json makes {card.preprocessing.shape}")

@@ -5,18 +5,19 @@ from __future__ import annotations
 import dataclasses
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Sequence
 
 from caffe_siamese.data.preprocessing import Preprocessing
 from caffe_siamese.errors import InputError
-from caffe_siamese.options import from_mapping
+from caffe_siamese.options import FLAG, TEXT, from_mapping, number, option, several
 from caffe_siamese_tools import files
 
 
 @dataclass(frozen=True)
 class Threshold:
-    distance: float  # a pair at most this far apart is "same"
-    far: float | None  # the false-accept rate it was set for; None for equal error
-    chosen_on: list[str]  # digests that tell the data it was chosen on, without naming it
+    distance: float = option(number())  # a pair at most this far apart is "same"
+    far: float | None = option(number(0, 1), None)  # the false-accept rate it was set for; None for equal error
+    chosen_on: Sequence[str] = option(several(TEXT), ())  # digests that tell the data it was chosen on
 
 
 @dataclass(frozen=True)
@@ -33,8 +34,13 @@ class ModelCard:
     def read(cls, path: Path) -> ModelCard:
         record = files.read_record(path, "preprocessing", "feature", "normalize", "threshold")
         try:
-            threshold = record["threshold"] and Threshold(**record["threshold"])
-            preprocessing = from_mapping(Preprocessing, record["preprocessing"])
-        except (InputError, TypeError, AttributeError) as error:
+            return cls(
+                from_mapping(Preprocessing, record["preprocessing"]),
+                TEXT.read("feature", record["feature"]),
+                FLAG.read("normalize", record["normalize"]),
+                None if record["threshold"] is None else from_mapping(Threshold, record["threshold"]),
+            )
+        except InputError as error:
             raise InputError(f"{path}: is damaged: {error}") from None
-        return cls(preprocessing, record["feature"], record["normalize"], threshold)
+        except AttributeError:
+            raise InputError(f"{path}: is damaged: wanted preprocessing and threshold as JSON objects") from None

@@ -35,7 +35,6 @@ def load_outside(
     )
     tower = net.tower(preprocessing.shape)
     card = ModelCard(preprocessing, tower.feature, normalize or net.normalizes)
-    notes.append(
-        f"mean {', '.join(map(str, preprocessing.mean))}, scale {preprocessing.scale}, embeddings compared {'at unit length' if card.normalize else 'raw'}"
-    )
+    mean, compared = ", ".join(map(str, preprocessing.mean)), "at unit length" if card.normalize else "raw"
+    notes.append(f"mean {mean}, scale {preprocessing.scale}, embeddings compared {compared}")
     return Model(to_text(tower.deploy(preprocessing.shape)), caffemodel, card, gpu)

@@ -5,7 +5,7 @@ from argparse import Namespace
 
 from caffe_siamese.errors import InputError
 from caffe_siamese_tools import files, run_folder
-from caffe_siamese_tools.commands.shared import open_scored
+from caffe_siamese_tools.commands.shared import open_scored, places_of
 from caffe_siamese_tools.cores import count_cores
 from caffe_siamese_tools.evaluation import scores
 from caffe_siamese_tools.model import load_run
@@ -13,11 +13,11 @@ from caffe_siamese_tools.model import load_run
 
 def run(options: Namespace) -> None:
     model, (dataset, _) = load_run(options.run, options.gpu), open_scored(options)
-    if run_folder.was_trained_on(options.run, dataset.source):
-        raise InputError(f"{dataset.source}: the model was trained on this; a threshold must come from other data")
+    for place in places_of(options, dataset):
+        if run_folder.was_trained_on(options.run, place):
+            raise InputError(f"{place}: the model was trained on this; a threshold must come from other data")
     with run_folder.locked(options.run):
         curve = scores.curve_of(dataset, model.embed(dataset, count_cores()))
         threshold = scores.choose_threshold(curve, options.far, scores.fingerprints(dataset))
         files.write(options.run / "model.json", dataclasses.replace(model.card, threshold=threshold).text())
-    far, frr = curve.rates_at(threshold.distance)
-    print(f"threshold {threshold.distance:.6g}: {far:.3%} false accepts and {frr:.2%} false rejects on this data")
+    print(f"threshold {threshold.distance:.6g}: {scores.rates_text(*curve.rates_at(threshold.distance))} on this data")

@@ -3,8 +3,8 @@ from __future__ import annotations
 import json
 from argparse import Namespace
 
-from caffe_siamese_tools import files
-from caffe_siamese_tools.commands.shared import open_model, open_scored
+from caffe_siamese_tools import files, run_folder
+from caffe_siamese_tools.commands.shared import open_model, open_scored, places_of
 from caffe_siamese_tools.cores import count_cores
 from caffe_siamese_tools.evaluation import scores
 from caffe_siamese_tools.messages import say
@@ -18,8 +18,13 @@ def run(options: Namespace) -> None:
     rows = model.embed(dataset, options.workers or count_cores())
     stored = model.card.threshold
     threshold = fair_threshold = stored.distance if stored else None
-    if stored and set(stored.chosen_on) & set(scores.fingerprints(dataset)):
-        say("this data was used to train the model or to choose its threshold, so the threshold is not scored")
+    places = places_of(options, dataset)
+    marks = {*scores.fingerprints(dataset), *map(scores.place_fingerprint, places)}
+    if any(run_folder.was_trained_on(options.run, place) for place in places):
+        say("the model was trained on this data, so the figures flatter it and the threshold is not scored")
+        fair_threshold = None
+    elif stored and marks.intersection(stored.chosen_on):
+        say("the threshold was chosen on this data, so it is not scored")
         fair_threshold = None
     curve = scores.curve_of(dataset, rows, threshold)
     figures = scores.score(

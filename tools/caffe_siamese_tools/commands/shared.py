@@ -24,7 +24,9 @@ def settings_from(options: Namespace, cls: type[S]) -> S:
 
 def open_model(options: Namespace) -> Model:
     images = settings_from(options, ImageSettings)
-    if not options.run.is_file():
+    if not options.run.exists():
+        raise InputError(f"{options.run}: no such run folder or prototxt")
+    if options.run.is_dir():
         if images != ImageSettings() or options.feature or options.normalize:
             raise InputError(
                 f"{options.run}: a run has its own preprocessing and feature; those options are for a prototxt"
@@ -54,3 +56,8 @@ def open_scored(options: Namespace) -> tuple[Dataset, np.ndarray | None]:
     dataset = open_dataset(options.data, options.root, held_out=True)
     dataset.require_both_kinds()
     return dataset, None if dataset.pairs is None else deal_folds(dataset.pairs[:, 2])
+
+
+def places_of(options: Namespace, dataset: Dataset) -> list[str]:
+    """Where the scored data comes from: for `--pairs`, the list and also the folder of its images."""
+    return [dataset.source, options.root or options.data] if options.pairs else [dataset.source]

@@ -57,7 +57,12 @@ def _same_pairs(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 @kernel
 def _count(
-    distances: np.ndarray, labels: np.ndarray, edges: np.ndarray, guide: np.ndarray, scale: float, counts: np.ndarray
+    distances: np.ndarray,
+    labels: np.ndarray,
+    edges: np.ndarray,
+    guide: np.ndarray,
+    scale: np.float32,
+    counts: np.ndarray,
 ) -> None:
     """Count each pair right of the diagonal into the bin of the first edge that is not below its distance."""
     for i in range(len(distances)):

@@ -52,7 +52,8 @@ def _read_lfw(path: str, root: str, lines: list[tuple[int, str]], folds: int, ea
     if not lines or len(lines) != 2 * folds * each:
         raise InputError(f"{path}: found {len(lines)} pairs, but its first line promises {2 * folds * each}")
     images: dict[str, int] = {}
-    first_lines, pairs = [], []
+    first_lines: list[int] = []
+    pairs = []
     for index, (number, line) in enumerate(lines):
         same, cells = index // each % 2 == 0, _cells(line)
         if same and len(cells) == 3:

@@ -50,7 +50,7 @@ def _add_scores(ranked: np.ndarray, depths: np.ndarray, totals: np.ndarray) -> N
     for i in range(len(ranked)):
         hits, precisions = 0, 0.0
         for rank in range(depths[i]):
-            hit = np.intp(ranked[i, rank] & 1)
+            hit = int(ranked[i, rank] & 1)
             hits += hit
             precisions += hit * hits / (rank + 1)
         if depths[i]:
@@ -75,10 +75,21 @@ def one_shot(rows: np.ndarray, labels: np.ndarray, ways: int, groups: Sequence[s
     members = np.argsort(group_of, kind="stable")  # identities, group after group
     first = (group_sizes.cumsum() - group_sizes)[group_of[asked]]
     count, own = group_sizes[group_of[asked]], np.argsort(members)[asked] - first
-    others = np.stack([rng.choice(n - 1, ways - 1, replace=False) for n in count])
+    others = rng.integers(count[:, None] - np.arange(ways - 1)[::-1] - 1)
+    _make_distinct(others, count - 1, np.full(len(sizes), -1))
     shown = np.column_stack([asked, members[first[:, None] + (own[:, None] + 1 + others) % count[:, None]]])
     places = rng.integers(sizes[shown])
     queries = order[starts[asked] + (places[:, 0] + rng.integers(1, sizes[asked])) % sizes[asked]]
     distances = pair_distances(rows, queries.repeat(ways), order[starts[shown] + places].ravel()).reshape(-1, ways)
     nearest = distances == distances.min(axis=1, keepdims=True)
     return float((nearest[:, 0] / nearest.sum(axis=1)).mean()), ways
+
+
+@kernel
+def _make_distinct(draws: np.ndarray, counts: np.ndarray, taken_by: np.ndarray) -> None:
+    """Floyd's sampling: turn each row, drawn below limits that rise to its count, into a uniform subset."""
+    for row in range(len(draws)):
+        for k in range(draws.shape[1]):
+            if taken_by[draws[row, k]] == row:
+                draws[row, k] = counts[row] - draws.shape[1] + k
+            taken_by[draws[row, k]] = row

@@ -31,9 +31,18 @@ def curve_of(dataset: Dataset, rows: np.ndarray, threshold: float | None = None)
 
 
 def fingerprints(dataset: Dataset) -> list[str]:
-    """Digests that tell data again: one of where it is, one of what it lists."""
-    place = hashlib.sha256(os.fsencode(os.path.realpath(dataset.source))).hexdigest()
-    return [place, dataset.digest()]
+    """Digests that tell data again: one of where it is, one of what it holds.
+
+    Two sets may number their files alike, so a few images' pixels count as well as the names.
+    """
+    content = hashlib.sha256(dataset.digest().encode())
+    for image in (0, len(dataset) // 2, len(dataset) - 1):
+        content.update(dataset.read(image, True).tobytes())
+    return [place_fingerprint(dataset.source), content.hexdigest()]
+
+
+def place_fingerprint(path: str) -> str:
+    return hashlib.sha256(os.fsencode(os.path.realpath(path))).hexdigest()
 
 
 def choose_threshold(curve: Curve, far: float | None, chosen_on: list[str]) -> Threshold:
@@ -88,6 +97,12 @@ def score(
     return figures
 
 
+def rates_text(far: float, frr: float) -> str:
+    """A small rate keeps its digits, where a percentage would round it to zero."""
+    accepts, rejects = (f"{rate:.1e}" if 0 < rate < 1e-3 else f"{rate:.2%}" for rate in (far, frr))
+    return f"{accepts} false accepts, {rejects} false rejects"
+
+
 def table(figures: dict[str, Any]) -> list[tuple[str, str]]:
     """The figures as rows of a name and a value, for people."""
     rows = [
@@ -99,8 +114,7 @@ def table(figures: dict[str, Any]) -> list[tuple[str, str]]:
     for far, tar in figures["tar_at_far"].items():
         rows.append((f"true accepts at {far} false", "too few pairs to measure" if tar is None else f"{tar:.2%}"))
     if at := figures.get("at_threshold"):
-        rates = f"{at['far']:.2%} false accepts, {at['frr']:.2%} false rejects"
-        rows.append((f"at the stored threshold, {at['threshold']:.4g}", rates))
+        rows.append((f"at the stored threshold, {at['threshold']:.4g}", rates_text(at["far"], at["frr"])))
     if folds := figures.get("folds"):
         spread = f"standard deviation {folds['std']:.2%}, standard error {folds['standard_error']:.2%}"
         rows.append((f"{len(folds['accuracies'])}-fold accuracy", f"{folds['mean']:.2%} ({spread})"))

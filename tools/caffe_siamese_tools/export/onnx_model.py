@@ -63,12 +63,12 @@ def _translate(model: Model, width: int) -> onnx.ModelProto:
     if card.normalize:
         graph.add("Div", rows, graph.add("Max", graph.add("ReduceL2", rows, axes=[1]), np.array(MIN_NORM)))
     graph.nodes[-1].output[0] = OUTPUT
-    ends = (
+    inputs, outputs = (
         [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["batch", *shape])]
         for name, shape in [(INPUT, card.preprocessing.shape), (OUTPUT, [width])]
     )
     result = helper.make_model(
-        helper.make_graph(graph.nodes, definition.name or "net", *ends, initializer=graph.constants),
+        helper.make_graph(graph.nodes, definition.name or "net", inputs, outputs, graph.constants),
         opset_imports=[helper.make_opsetid("", OPSET)],
         ir_version=IR_VERSION,
         producer_name="caffe-siamese",

@@ -83,6 +83,7 @@ def _pooling(step: Step) -> str:
         return step.add(f"Global{kind}", step.x)
     kernel, stride, pad = (np.array(_both_axes(settings, name, 0)) for name in ("kernel_size", "stride", "pad"))
     beyond = np.maximum((np.array(step.top_shape[2:]) - 1) * stride + kernel - step.shape[2:] - 2 * pad, 0)
+    step.require((pad + beyond < kernel).all(), "whose last window lies outside the image")
     x = step.x
     if kind == "AveragePool" and pad.any():  # Caffe counts its own padding in a mean, but not the rounding's
         x, pad = step.add("Pad", x, np.array([0, 0, *pad] * 2)), pad * 0
@@ -118,6 +119,12 @@ def _relu(step: Step) -> str:
     return step.add("LeakyRelu", step.x, alpha=slope) if slope else step.add("Relu", step.x)
 
 
+def _power(step: Step) -> str:
+    settings = step.layer.power_param
+    x = step.add("Add", step.add("Mul", step.x, np.array(settings.scale)), np.array(settings.shift))
+    return x if settings.power == 1 else step.add("Pow", x, np.array(settings.power))
+
+
 def _eltwise(step: Step) -> str:
     settings = step.layer.eltwise_param
     inputs: Sequence[str] = step.inputs
@@ -146,6 +153,7 @@ def _reshape(step: Step) -> str:
 
 
 def _softmax(step: Step) -> str:
+    step.require(step.layer.softmax_param.axis % len(step.shape), "along the batch")
     return step.add("Softmax", step.x, axis=step.layer.softmax_param.axis)
 
 
@@ -162,6 +170,7 @@ OPERATORS: dict[str, Callable[[Step], str]] = {
     "LRN": _lrn,
     "PReLU": lambda step: step.add("PRelu", step.x, step.per_channel(step.weights[0])),
     "Pooling": _pooling,
+    "Power": _power,
     "ReLU": _relu,
     "Reshape": _reshape,
     "Scale": _scale,

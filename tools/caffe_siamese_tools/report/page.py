@@ -18,7 +18,7 @@ from caffe_siamese_tools.report import plots
 MISTAKES = 10
 THUMBNAIL = 96
 _STYLE = """
-body { font: 15px/1.45 system-ui, sans-serif; color: #222; max-width: 68em; margin: 2em auto; padding: 0 1em }
+body { font: 15px/1.45 system-ui, sans-serif; color: #222; max-width: 71em; margin: 2em auto; padding: 0 1em }
 h1 { font-size: 1.5em; overflow-wrap: anywhere } h2 { font-size: 1.15em; margin-top: 1.8em }
 th { text-align: left; font-weight: normal; color: #555; padding-right: 2em }
 figure { margin: 0 } figcaption { color: #555 }
@@ -26,7 +26,7 @@ figure { margin: 0 } figcaption { color: #555 }
 .charts img { width: 100% }
 .pairs { display: grid; grid-template-columns: repeat(auto-fill, 200px); gap: 1em; font-size: 12px }
 .pairs img { width: 96px; height: 96px; object-fit: contain; margin-right: 4px; background: #eee }
-.pairs figcaption { overflow-wrap: anywhere }
+.pairs figcaption, .key { overflow-wrap: anywhere } .key span { display: inline-block; margin-right: 1em }
 """
 
 
@@ -40,7 +40,7 @@ def render(
     charts += [
         ("ROC", plots.roc(curve)),
         ("Distances", plots.histograms(curve, threshold)),
-        ("Map of the embeddings, coloured by identity", plots.embedding_map(rows, dataset.labels)),
+        ("Map of the embeddings", plots.embedding_map(rows, dataset.labels)),
     ]
     limit = curve.threshold() if threshold is None else threshold
     different, same = hardest_pairs(dataset, rows, MISTAKES)
@@ -52,6 +52,7 @@ def render(
         *(f"<tr><th>{name}<td>{value}" for name, value in table(figures)),
         '</table><h2>Charts</h2><div class="charts">',
         *(f"<figure><figcaption>{name}</figcaption>{_image(png, name)}</figure>" for name, png in charts),
+        _key(dataset),
         f"</div><h2>Worst false accepts: different, yet within {limit:.3g}</h2>",
         _gallery(dataset, [pair for pair in different if pair[2] <= limit]),
         f"<h2>Worst false rejects: same, yet beyond {limit:.3g}</h2>",
@@ -63,6 +64,15 @@ def render(
 
 def _image(png: bytes, description: str) -> str:
     return f'<img alt="{escape(description)}" src="data:image/png;base64,{b64encode(png).decode()}">'
+
+
+def _key(dataset: Dataset) -> str:
+    """What the map's colours mean."""
+    if len(dataset.identities) > len(plots.IDENTITY_COLORS):
+        return "<p>The map is coloured by identity; colours repeat.</p>"
+    entries = zip(plots.IDENTITY_COLORS, map(escape, dataset.identities))
+    key = "".join(f'<span><b style="color: {color}">&#9679;</b> {name}</span>' for color, name in entries)
+    return key and f'<p class="key">Identities on the map:<br>{key}</p>'
 
 
 def _gallery(dataset: Dataset, pairs: Pairs) -> str:

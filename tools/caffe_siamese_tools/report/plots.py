@@ -6,6 +6,8 @@ import io
 from typing import Any
 
 import numpy as np
+from matplotlib import cm
+from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
@@ -13,10 +15,12 @@ from caffe_siamese_tools.evaluation.curve import Curve
 
 SAME, DIFFERENT, INK = "#0072b2", "#d55e00", "#333333"
 MAP_POINTS = 3000
+_TAB20 = [to_hex(color) for color in cm.tab20(np.arange(20))]  # type: ignore[attr-defined]
+IDENTITY_COLORS = _TAB20[::2] + _TAB20[1::2]  # the strong ones first
 
 
 def _axes(x: str, y: str) -> Any:
-    axes = Figure(figsize=(5, 3.4)).add_axes((0.15, 0.15, 0.82, 0.82), xlabel=x, ylabel=y)
+    axes = Figure(figsize=(5, 3.4)).add_axes((0.15, 0.15, 0.81, 0.75), xlabel=x, ylabel=y)
     for side in ("top", "right"):
         axes.spines[side].set_visible(False)
     axes.grid(alpha=0.25)
@@ -25,7 +29,7 @@ def _axes(x: str, y: str) -> Any:
 
 def _png(axes: Any) -> bytes:
     if axes.get_legend_handles_labels()[0]:
-        axes.legend(frameon=False)
+        axes.legend(frameon=False, ncol=3, loc="lower right", bbox_to_anchor=(1, 1), fontsize=9, borderaxespad=0)
     picture = io.BytesIO()
     axes.figure.savefig(picture, format="png", dpi=150)
     return picture.getvalue()
@@ -38,8 +42,8 @@ def _series(entries: list[dict[str, Any]], name: str) -> np.ndarray:
 def training(entries: list[dict[str, Any]]) -> bytes:
     axes = _axes("step", "mean over the batch")
     for name, label, color in [
-        ("different", "distance of different pairs", DIFFERENT),
-        ("same", "distance of same pairs", SAME),
+        ("different", "different distance", DIFFERENT),
+        ("same", "same distance", SAME),
         ("loss", "loss", INK),
     ]:
         axes.plot(*_series(entries, name), label=label, color=color)
@@ -52,7 +56,8 @@ def validation(entries: list[dict[str, Any]], best_step: int) -> bytes:
     axes.plot(*_series(entries, "eer"), "o-", color=INK, markersize=3)
     axes.axvline(best_step, color=SAME, linestyle=":", label="model kept")
     axes.yaxis.set_major_formatter(PercentFormatter(1))
-    axes.set_ylim(bottom=0)
+    axes.update_datalim([(0, 0)])
+    axes.set(xlim=(0, None), ylim=(0, None))
     return _png(axes)
 
 
@@ -85,6 +90,6 @@ def embedding_map(rows: np.ndarray, labels: np.ndarray | None) -> bytes:
     left, lengths, _ = np.linalg.svd(rows[shown] - rows[shown].mean(axis=0), full_matrices=False)
     points = np.pad(left * lengths, ((0, 0), (0, 1)))
     axes = _axes("first principal component", "second")
-    colors = {"color": SAME} if labels is None else {"c": labels[shown] % 20, "cmap": "tab20", "vmin": 0, "vmax": 19}
-    axes.scatter(points[:, 0], points[:, 1], s=6, linewidths=0, **colors)
+    colors = SAME if labels is None else np.take(IDENTITY_COLORS, labels[shown], mode="wrap")
+    axes.scatter(points[:, 0], points[:, 1], c=colors, s=6 if len(shown) > 500 else 20, linewidths=0)
     return _png(axes)
