@@ -44,7 +44,9 @@ def number(low: float = -math.inf, high: float = math.inf, *, whole: bool = Fals
         _require(math.isfinite(found) and low <= found <= high, found)
         return int(_require(found.is_integer(), found)) if whole else found
 
-    bounds = f" from {low} to {high}" if high < math.inf else f" of at least {low}" if low > -math.inf else ""
+    bounds = f" of at least {low}" if low > -math.inf else ""
+    if high < math.inf:
+        bounds = f" from {low} to {high:.10g}"
     return Kind(f"a {'whole ' * whole}number{bounds}", convert)
 
 
@@ -53,7 +55,10 @@ def integer(low: int, high: int = 2**31 - 1) -> Kind:
 
 
 def choice(*names: object) -> Kind:
-    return Kind(f"one of {', '.join(map(str, names))}", lambda value: names[names.index(value)])
+    def convert(value: Any) -> object:
+        return names[names.index(_require(not isinstance(value, bool), value))]  # True would pass for 1
+
+    return Kind(f"one of {', '.join(map(str, names))}", convert)
 
 
 def several(kind: Kind) -> Kind:
@@ -98,7 +103,7 @@ def parse_param_str(cls: type[T], param_str: str) -> T:
     problem = InputError(f'param_str is {param_str[:200]!r}, wanted a mapping such as {{"name": value}}')
     try:
         values = yaml.safe_load(param_str)
-    except (yaml.YAMLError, RecursionError, ValueError):
+    except Exception:  # besides its own errors, PyYAML lets out whatever a bad date or tag raises
         raise problem from None
     if not isinstance(values, (dict, type(None))):
         raise problem

@@ -29,13 +29,18 @@ layer { name: "loss" type: "Python" bottom: "a" bottom: "moved" bottom: "sim" to
   python_param { module: "caffe_siamese" layer: "ContrastiveLoss" } }
 """
 _LOSS = "loss = 0.5"  # of one same pair, 1 apart
-_RUN_NET = "import caffe; print('loss =', caffe.Net('net.prototxt', caffe.TEST).forward()['loss'])"
+_IMPORTED = "pycaffe is there"
+_RUN_NET = f"""
+from caffe import TEST, Net  # PyPI's empty "caffe" has neither
+print({_IMPORTED!r}, flush=True)
+print("loss =", Net("net.prototxt", TEST).forward()["loss"])
+"""
 
 # The binary imports this as a layer's module, which lets it tell what its own Python is and can import.
 _SPY_NET = 'layer { name: "spy" type: "Python" python_param { module: "spy" layer: "none" } }'
 _SPY = """
 import json, os, sys
-found = {"version": list(sys.version_info[:2]), "prefix": sys.prefix, "error": None}
+found = {"version": "%d.%d" % sys.version_info[:2], "prefix": sys.prefix, "error": None}
 try:
     import caffe_siamese
     caffe_siamese.ContrastiveLoss
@@ -44,6 +49,7 @@ except Exception as error:
 os.write(1, ("spied " + json.dumps(found) + "\\n").encode())
 os._exit(0)
 """
+_FULL_LOG = {"GLOG_minloglevel": "0", "GLOG_logtostderr": "1", "GLOG_colorlogtostderr": "0"}
 _REBUILD = "rebuild Caffe with WITH_PYTHON_LAYER := 1 (Make) or -DBUILD_python_layer=ON (CMake)"
 
 
@@ -54,7 +60,8 @@ class Finding(NamedTuple):
 
 def examine(binary: str | None) -> Iterator[Finding]:
     with tempfile.TemporaryDirectory() as folder:
-        for name, text in {"net.prototxt": _NET, "spy.prototxt": _SPY_NET, "spy.py": _SPY}.items():
+        files = {"net.prototxt": _NET, "spy.prototxt": _SPY_NET, "spy.py": _SPY, "empty.caffemodel": ""}
+        for name, text in files.items():
             Path(folder, name).write_text(text)
         yield _examine_pycaffe(folder)
         found = shutil.which(binary or "caffe")
@@ -69,9 +76,11 @@ def examine(binary: str | None) -> Iterator[Finding]:
 def _run(command: list[str], folder: str, *more_paths: str) -> str:
     """All that `command` prints when run in `folder`."""
     paths = [os.path.abspath(path) for path in os.environ.get("PYTHONPATH", "").split(os.pathsep) if path]
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join([*paths, *more_paths]), "GLOG_minloglevel": "0"}
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join([*paths, *more_paths]), **_FULL_LOG}
     try:
-        done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, timeout=TIMEOUT)
+        done = subprocess.run(
+            command, cwd=folder, env=environment, stdin=subprocess.DEVNULL, capture_output=True, timeout=TIMEOUT
+        )
     except (OSError, subprocess.TimeoutExpired) as error:
         return str(error)
     return (done.stdout + done.stderr).decode(errors="replace")
@@ -82,42 +91,39 @@ def _cause(output: str) -> str:
     return (errors or output.strip().splitlines() or ["it printed nothing"])[-1][:300]
 
 
-def _examine_pycaffe(folder: str) -> Finding:
-    output = _run(
-        [sys.executable, "-c", "import caffe; print('python layers:', 'Python' in caffe.layer_type_list())"], folder
-    )
-    if "python layers: False" in output:
-        return Finding(False, f"pycaffe: has no Python layer support; {_REBUILD}")
-    if "python layers: True" not in output:
-        remedy = "add Caffe's python folder to PYTHONPATH, and use the Python it was built for"
-        return Finding(False, f"pycaffe: {sys.executable} cannot import it ({_cause(output)}); {remedy}")
-    output = _run([sys.executable, "-c", _RUN_NET], folder)
-    if _LOSS not in output:
-        return Finding(False, f"pycaffe: a net with our layers fails: {_cause(output)}")
-    return Finding(True, f"pycaffe: runs our layers in {sys.executable}")
-
-
-def _examine_binary(binary: str, folder: str) -> Finding:
-    name, test = f"caffe binary {binary}", [binary, "test", "--iterations=1", "--weights=empty.caffemodel"]
-    Path(folder, "empty.caffemodel").write_bytes(b"")
-    output = _run([*test, "--model=net.prototxt"], folder)
+def _judge(name: str, output: str) -> Finding:
+    """What the `output` of the tiny net says about the Caffe that ran it."""
     if _LOSS in output:
         return Finding(True, f"{name}: runs our layers")
     if "Unknown layer type: Python" in output:
         return Finding(False, f"{name}: has no Python layer support; {_REBUILD}")
+    return Finding(False, f"{name}: a net with our layers fails: {_cause(output)}")
+
+
+def _examine_pycaffe(folder: str) -> Finding:
+    name, output = f"pycaffe in {sys.executable}", _run([sys.executable, "-c", _RUN_NET], folder)
+    if _IMPORTED not in output:
+        remedy = "add Caffe's python folder to PYTHONPATH, and use the Python it was built for"
+        return Finding(False, f"{name}: cannot be imported ({_cause(output)}); {remedy}")
+    return _judge(name, output)
+
+
+def _examine_binary(binary: str, folder: str) -> Finding:
+    name, test = f"caffe binary {binary}", [binary, "test", "--iterations=1", "--weights=empty.caffemodel"]
+    finding = _judge(name, _run([*test, "--model=net.prototxt"], folder))
+    if finding.ok:
+        return finding
     report = re.search(r"^spied (.*)", _run([*test, "--model=spy.prototxt"], folder, folder), re.MULTILINE)
-    spied = json.loads(report[1]) if report else None
-    if not spied or not spied["error"]:
-        return Finding(False, f"{name}: a net with our layers fails: {_cause(output)}")
-    version = ".".join(map(str, spied["version"]))
-    problem = f"the plugin is not importable there ({spied['error']})"
-    if tuple(spied["version"]) != sys.version_info[:2]:
+    spied = json.loads(report[1]) if report else {"error": None}
+    return Finding(False, f"{name}: {import_failure(**spied)}") if spied["error"] else finding
+
+
+def import_failure(version: str, prefix: str, error: str) -> str:
+    """Why the binary's Python, of this `version` and with its packages in `prefix`, cannot import the plugin."""
+    problem = f"the plugin is not importable there ({error})"
+    if version != sysconfig.get_python_version():
         remedy = f"install caffe-siamese with a Python {version} (it needs 3.8 or later)"
-        return Finding(False, f"{name}: embeds another interpreter, Python {version}, and {problem}; {remedy}")
+        return f"embeds another interpreter, Python {version}, and {problem}; {remedy}"
+    where = "its Python is this one" if prefix == sys.prefix else f"it uses another interpreter's packages, in {prefix}"
     paths = dict.fromkeys([str(Path(caffe_siamese.__file__).parents[1]), sysconfig.get_path("platlib")])
-    where = (
-        "its Python is this one"
-        if spied["prefix"] == sys.prefix
-        else f"it uses another interpreter's packages, in {spied['prefix']}"
-    )
-    return Finding(False, f"{name}: {where}, and {problem}; add {os.pathsep.join(paths)} to PYTHONPATH")
+    return f"{where}, and {problem}; add {os.pathsep.join(paths)} to PYTHONPATH"

@@ -9,17 +9,17 @@ import numpy as np
 
 from caffe_siamese.errors import InputError
 from caffe_siamese.layers.base import Blobs, as_rows, check_one_per_row, count_rows, shape_of
-from caffe_siamese.layers.loss import LossOptions, PairLoss
+from caffe_siamese.layers.loss import MAGNITUDE, LossOptions, PairLoss
 from caffe_siamese.maths.all_pairs import DIFFERENT, SAME, AllPairs
 from caffe_siamese.maths.labels import check_labels
-from caffe_siamese.options import number, option
+from caffe_siamese.options import option
 
 MAX_ROWS = 32_768  # 5 GB of pairs
 
 
 @dataclass(frozen=True)
 class AllPairsOptions(LossOptions):
-    negative_weight: float = option(number(0), 1.0)
+    negative_weight: float = option(MAGNITUDE, 1.0)
 
 
 class AllPairsContrastiveLoss(PairLoss):

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 from caffe_siamese.errors import InputError
 from caffe_siamese.layers.base import Blobs, Layer
 from caffe_siamese.maths.pair_cost import LEGACY, LINEAR, SQUARED, pack_rule
 from caffe_siamese.options import FLAG, number, option
 
+MAGNITUDE = number(0, 1e12)  # beyond that a batch's squares overflow float32, and the features would get the blame
+
 
 @dataclass(frozen=True)
 class LossOptions:
-    margin: float = option(number(0), 1.0)
-    positive_margin: float = option(number(0), 0.0)
+    margin: float = option(MAGNITUDE, 1.0)
+    positive_margin: float = option(MAGNITUDE, 0.0)
     legacy_version: bool = option(FLAG, False)
     linear: bool = option(FLAG, False)
     watch_only: bool = option(FLAG, False)
@@ -26,7 +29,7 @@ class LossOptions:
 class PairLoss(Layer):
     """Subclasses call `check_weight` in a forward while `weight_unproven`, and clear that in a weighted backward."""
 
-    Options: type = LossOptions
+    Options: ClassVar[type] = LossOptions
 
     def start(self, bottom: Blobs, top: Blobs) -> None:
         options = self.options

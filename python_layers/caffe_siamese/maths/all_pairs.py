@@ -27,7 +27,7 @@ class AllPairs:
     """
 
     def __init__(self, rows: np.ndarray, labels: np.ndarray, rule: np.ndarray, negative_weight: float) -> None:
-        self._rows = rows
+        self._rows = rows.copy()  # the caller's may be a view of a blob, which dangles once that grows
         with np.errstate(invalid="ignore", over="ignore"):  # the caller reports a loss that is not finite
             self._centred = centred = rows - rows.mean(axis=0)  # distances stay, and fewer pairs are close
             self._slopes = centred @ centred.T
