@@ -1,0 +1,62 @@
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from caffe_siamese.errors import InputError
+from caffe_siamese.layers.loss import LossOptions
+from caffe_siamese.options import choice, integer, parse_param_str, several
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"margin": 1e-4, "linear": true}',
+        '{"margin":0.0001,"linear":true}',
+        "{'margin': 1e-4, 'linear': True}",
+        "margin: 1.0e-4\nlinear: true",
+    ],
+)
+def test_what_caffe_users_type(text):
+    assert parse_param_str(LossOptions, text) == LossOptions(margin=1e-4, linear=True)
+
+
+@pytest.mark.parametrize("text", ["", " ", "{}"])
+def test_no_options(text):
+    assert parse_param_str(LossOptions, text) == LossOptions()
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("margn: 1", "unknown option 'margn' (did you mean 'margin'?); its options: margin, positive_margin"),
+        *[(f"margin: {bad}", "wanted a number from 0") for bad in ("-1", "wide", "true", ".nan", "1e39", "[1]", "")],
+        ("linear: 1", "option 'linear' is 1, wanted true or false"),
+        ("linear: 'false'", "is 'false', wanted true or false"),
+        ("{linear: true, legacy_version: true}", "wanted at most one"),
+        *[(bad, "wanted a mapping") for bad in ("1", "0", "margin=1", "[1]", "{margin: 1", "margin: 2020-13-01")],
+        *[(f"margin: !!{tag}", "wanted a mapping") for tag in ("bool x", "timestamp x", "python/name:os.getcwd")],
+        pytest.param("[" * 1000, "wanted a mapping", id="deep"),
+        pytest.param(" " * 20_000, "wanted at most 16384", id="long"),
+    ],
+)
+def test_refusals(text, message):
+    with pytest.raises(InputError) as refusal:
+        parse_param_str(LossOptions, text)
+    assert message in str(refusal.value)
+
+
+@pytest.mark.parametrize(("kind", "value"), [(choice(1, 3), True), (integer(0), 1.5), (several(integer(0)), [1, -1])])
+def test_lookalikes_are_refused(kind, value):
+    with pytest.raises(InputError, match=r"^it is .*, wanted "):
+        kind.read("it", value)
+
+
+@settings(max_examples=200)
+@given(st.lists(st.sampled_from([*"{}[]:,'\"\n&*!-.1e ", "margin: ", "linear: ", "!!int ", "true"])).map("".join))
+def test_any_text_gives_options_or_one_line(text):
+    try:
+        options = parse_param_str(LossOptions, text)
+    except InputError as error:
+        assert "\n" not in str(error)
+    else:
+        assert options.margin >= 0 and isinstance(options.linear, bool)
