@@ -29,10 +29,11 @@ layer { name: "loss" type: "Python" bottom: "a" bottom: "moved" bottom: "sim" to
   python_param { module: "caffe_siamese" layer: "ContrastiveLoss" } }
 """
 _LOSS = "loss = 0.5"  # of one same pair, 1 apart
-_IMPORTED = "pycaffe is there"
-_RUN_NET = f"""
+_RUN_NET = """
 from caffe import TEST, Net  # PyPI's empty "caffe" has neither
-print({_IMPORTED!r}, flush=True)
+print("imported pycaffe", flush=True)
+from caffe_siamese import ContrastiveLoss  # inside a net, a failed import becomes a bare SystemError
+print("imported the plugin", flush=True)
 print("loss =", Net("net.prototxt", TEST).forward()["loss"])
 """
 
@@ -102,9 +103,12 @@ def _judge(name: str, output: str) -> Finding:
 
 def _examine_pycaffe(folder: str) -> Finding:
     name, output = f"pycaffe in {sys.executable}", _run([sys.executable, "-c", _RUN_NET], folder)
-    if _IMPORTED not in output:
+    if "imported pycaffe" not in output:
         remedy = "add Caffe's python folder to PYTHONPATH, and use the Python it was built for"
         return Finding(False, f"{name}: cannot be imported ({_cause(output)}); {remedy}")
+    if "imported the plugin" not in output:
+        remedy = "install caffe-siamese and its dependencies with this Python's pip"
+        return Finding(False, f"{name}: the plugin is not importable ({_cause(output)}); {remedy}")
     return _judge(name, output)
 
 
