@@ -3,9 +3,9 @@
 import json
 
 import numpy as np
-import support
 from hypothesis import strategies as st
 
+import support
 from caffe_siamese_tools.runtime import caffe, load_net_text
 
 SEEDS = st.integers(0, 2**32 - 1)

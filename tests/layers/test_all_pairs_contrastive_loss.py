@@ -3,10 +3,11 @@ import tracemalloc
 
 import numpy as np
 import pytest
-import support_layers as nets
 from hypothesis import example, given
 from hypothesis import strategies as st
 from scipy.spatial.distance import pdist
+
+import support_layers as nets
 from support_layers import all_pairs_loss, assert_close, build, features, step
 
 WATCHED = all_pairs_loss(more="loss_weight: [1, 0, 0, 0]", tops="loss same different active")

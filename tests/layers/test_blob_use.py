@@ -5,9 +5,9 @@ import weakref
 
 import numpy as np
 import pytest
+
 import support
 import support_layers as nets
-
 from caffe_siamese_tools.runtime import caffe
 
 Blob = caffe._caffe.Blob

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
-import support_layers as nets
 from hypothesis import example, given
 from hypothesis import strategies as st
-from support_layers import assert_close, build, features, layer, native_loss, pair_loss, step
 
+import support_layers as nets
 from caffe_siamese_tools.runtime import caffe
+from support_layers import assert_close, build, features, layer, native_loss, pair_loss, step
 
 
 def random_pairs(seed, count, shape):

@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
-import support_layers as nets
 from hypothesis import example, given
 from hypothesis import strategies as st
+
+import support_layers as nets
 from support_layers import assert_close, build, step
 
 PAIRS = nets.ours("Identity2Verify", "x labels", "a b sim")

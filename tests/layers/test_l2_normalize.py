@@ -1,8 +1,9 @@
 import numpy as np
-import support_layers as nets
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.preprocessing import normalize
+
+import support_layers as nets
 from support_layers import assert_close, build
 
 UNIT = nets.ours("L2Normalize", "x", "unit")

@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
+
 import support
 import support_layers as nets
-from support_layers import all_pairs_loss, build, layer, ours, pair_loss, step
-
 from caffe_siamese.errors import InputError
 from caffe_siamese_tools.runtime import caffe
+from support_layers import all_pairs_loss, build, layer, ours, pair_loss, step
 
 ONES = np.ones((4, 3))
 GOOD = {"a": ONES, "b": ONES / 2, "sim": [0, 1, 0, 1], "x": np.eye(4, 3), "labels": [0, 0, 1, 2]}
