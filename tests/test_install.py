@@ -1,0 +1,135 @@
+"""The wheel, used away from this checkout; and what `tools/run` says when it cannot set up."""
+
+import os
+import re
+import shutil
+import sys
+import sysconfig
+import tarfile
+import zipfile
+from pathlib import Path
+
+import pytest
+
+import support
+import support_layers as nets
+
+pytestmark = pytest.mark.checkout
+
+NET = (
+    nets.input_layer(data=[[0], [0]], labels=[0, 0])
+    + nets.layer("InnerProduct", "data", "x", "inner_product_param { num_output: 1 }")
+    + nets.ours("Identity2Verify", "x labels", "a b sim")
+    + nets.layer("Power", "b", "moved", "power_param { shift: 1 }")
+    + nets.pair_loss(bottoms="a moved sim")
+)
+STEP = """
+import caffe, caffe_siamese
+solver = caffe.get_solver("solver.prototxt")
+solver.step(1)
+print(caffe_siamese.__file__, solver.net.blobs["loss"].data)"""
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    support.run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", folder, support.ROOT)
+    return next(folder.glob("*.whl"))
+
+
+class Installation:
+    """Another virtual environment, which has this one's Caffe and dependencies but not its link to the checkout."""
+
+    def __init__(self, wheel, folder):
+        self.prefix, self.work = folder / "venv", folder / "elsewhere"
+        self.work.mkdir()
+        nets.solver_file(self.work, NET, "display: 1")
+        support.run(sys.executable, "-m", "venv", "--without-pip", self.prefix)
+        self.packages = next(self.prefix.glob("lib/*/site-packages"))
+        (self.packages / "users-caffe.pth").write_text(sysconfig.get_path("platlib"))
+        self.run("python", "-m", "pip", "install", "--no-deps", "--ignore-installed", "--no-compile", wheel)
+
+    def run(self, *command, **env):
+        path = os.pathsep.join([f"{self.prefix}/bin", f"{sys.prefix}/libexec", os.environ["PATH"]])
+        clean = {"PATH": path, "PYTHONPATH": "", "NUMBA_CACHE_DIR": "", "GLOG_minloglevel": "0"}
+        return support.run(*command, cwd=self.work, env={**clean, **env})
+
+    def train(self, **env):
+        return self.run("caffe", "train", "--solver", "solver.prototxt", **env)
+
+
+def test_the_wheel_holds_all_the_source_and_the_licence(wheel):
+    names = set(zipfile.ZipFile(wheel).namelist())
+    for package in support.ROOT / "python_layers/caffe_siamese", support.ROOT / "tools/caffe_siamese_tools":
+        assert {path.relative_to(package.parent).as_posix() for path in package.rglob("*.py")} <= names
+    assert any(name.endswith("/LICENSE") for name in names) and not any("__pycache__" in name for name in names)
+
+
+def test_it_works_from_any_directory_and_compiles_its_kernels_once(wheel, tmp_path):
+    installed = Installation(wheel, tmp_path)
+    assert installed.run("python", "-c", STEP).stdout == f"{installed.packages}/caffe_siamese/__init__.py 0.5\n"
+    again = installed.train(NUMBA_DEBUG_CACHE="1", PYTHONUNBUFFERED="1")
+    assert "loss = 0.5" in again.stderr
+    assert f"data loaded from '{installed.packages}" in again.stdout and "saved" not in again.stdout
+    assert installed.run("caffe-siamese", "doctor").stdout.count("runs our layers") == 2
+
+
+def test_it_works_with_nowhere_to_write(wheel, tmp_path):
+    """Permissions do not stop root, so a file lies wherever a cache folder could be made."""
+    installed, home = Installation(wheel, tmp_path), tmp_path / "home"
+    for blocker in [home, *(path.with_name("__pycache__") for path in installed.packages.rglob("__init__.py"))]:
+        blocker.touch()
+    before = set(tmp_path.rglob("*"))
+    assert "loss = 0.5" in installed.train(HOME=str(home), XDG_CACHE_HOME=str(home)).stderr
+    assert set(tmp_path.rglob("*")) == before
+
+
+@pytest.fixture
+def refusal(tmp_path):
+    """Runs a copy of `tools/run`, which has to give up before it builds anything. Returns its last words."""
+    root = tmp_path / "a clone"
+    shutil.copytree(support.ROOT / "tools/setup", root / "tools/setup")
+    for name in "tools/run", "pyproject.toml":
+        shutil.copy(support.ROOT / name, root / name)
+
+    def run(*command, **env):
+        done = support.run(root / "tools/run", *command, status=2, env={"CAFFE_SOURCE": "", **env}, cwd=tmp_path)
+        assert not done.stdout and not (root / ".venv").exists()
+        return done.stderr.splitlines()[-1]
+
+    return run
+
+
+def test_no_command(refusal):
+    assert "usage: tools/run CMD" in refusal()
+
+
+def test_no_apt(refusal, tmp_path):
+    for name in "bash", "cat", "cksum", "dirname", "flock", "readlink", "rm", "sed":
+        (tmp_path / name).symlink_to(shutil.which(name))
+    assert re.search(r"needs apt.*pip install.*docs/install\.md", refusal("true", PATH=str(tmp_path)))
+
+
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [
+        ("gone.tar", "cannot read gone.tar"),
+        ("file://{}/gone.tar", "cannot download file://"),
+        ("text.tar", "not a tarball"),
+        ("other.tar", "holds no src/caffe/proto/caffe.proto"),
+    ],
+)
+def test_a_bad_caffe_source(refusal, tmp_path, source, cause):
+    (tmp_path / "text.tar").write_text("<html>Not found</html>")
+    with tarfile.open(tmp_path / "other.tar", "w") as other:
+        other.add(Path(__file__), "README")
+    message = refusal("true", CAFFE_SOURCE=source.format(tmp_path))
+    assert cause in message and "Set CAFFE_SOURCE to" in message
+
+
+@pytest.mark.parametrize(("mirror", "cause"), [("", "knows no Debian mirror"), ("file://{}/", "does not serve")])
+def test_a_mirror_without_the_source(refusal, tmp_path, mirror, cause):
+    (tmp_path / "apt-get").write_text(f"#!/bin/sh\necho '{mirror.format(tmp_path)}'\n")
+    (tmp_path / "apt-get").chmod(0o755)
+    message = refusal("true", PATH=f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    assert cause in message and "Set CAFFE_SOURCE to" in message
