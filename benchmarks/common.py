@@ -3,8 +3,17 @@
 from __future__ import annotations
 
 import statistics
+import subprocess
+import sys
 import time
 from typing import Callable, Sequence
+
+COMMAND = [sys.executable, "-m", "caffe_siamese_tools"]
+
+
+def command(*arguments: object) -> str:
+    """Run our command line, and return its results."""
+    return subprocess.check_output([*COMMAND, *map(str, arguments)], text=True)
 
 
 def side_by_side(jobs: Sequence[Callable[[], object]], seconds: float = 1.0, rounds: int = 15) -> list[float]:

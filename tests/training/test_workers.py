@@ -91,3 +91,14 @@ def test_under_mpiexec_one_rank_reports_results_and_mistakes(faces, tmp_path):
     (data / "person1/03.png").write_bytes(b"")
     (line,) = run(*launcher, *arguments(data, tmp_path / "bad"), status=2).stderr.splitlines()
     assert "person1/03.png" in line
+
+
+@pytest.mark.checkout
+@pytest.mark.skipif(os.geteuid() != 0 or not shutil.which("ip"), reason="network namespaces need root and iproute2")
+def test_two_hosts_take_the_steps_that_one_would(faces, tmp_path):
+    command(*arguments(faces, tmp_path / "one", "--iterations", 10))
+    two_hosts = Path(__file__).with_name("two-hosts")
+    done = run(two_hosts, *COMMAND, *arguments(faces, tmp_path / "two", "--iterations", 10))
+    weights = last_weights(tmp_path / "two", 10)
+    np.testing.assert_allclose(weights, last_weights(tmp_path / "one", 10), atol=2e-6)
+    assert int(done.stdout.split("bytes sent:")[1]) > 10 * weights.nbytes
