@@ -178,3 +178,20 @@ def test_caffe_train_resumes_exactly(tmp_path, noise, param):
 
     straight = train()
     assert train("--snapshot", "s_iter_10.solverstate") == straight and np.isfinite(straight).all()
+
+
+def test_the_caffe_binary_finds_non_ascii_names_without_a_locale(tmp_path):
+    folder = support.write_identities(tmp_path / "café/zoë", 2, 2).parent
+    lines = [f"zoë/person{who}/0{n}.png {who}" for who in (0, 1) for n in (0, 1)]
+    (folder / "list.txt").write_text("\n".join(lines), encoding="utf-8")
+    (tmp_path / "net.prototxt").write_text(pair_data(folder / "list.txt", batch_size=2))
+    done = support.run(
+        "caffe",
+        "time",
+        "--model",
+        tmp_path / "net.prototxt",
+        "--iterations",
+        1,
+        env={"LC_ALL": "C", "GLOG_minloglevel": "0"},
+    )
+    assert "Top shape: 2 3 24 20" in done.stderr

@@ -15,6 +15,7 @@ from caffe_siamese.data.draws import Draws
 from caffe_siamese.data.holdout import hold_out
 from caffe_siamese.data.preprocessing import MAX_SIDE, Preprocessing
 from caffe_siamese.data.sources import open_dataset
+from caffe_siamese.data.text import system_path
 from caffe_siamese.errors import InputError
 from caffe_siamese.maths.labels import check_labels
 from caffe_siamese.options import FLAG, TEXT, choice, integer, number, option
@@ -57,7 +58,7 @@ class FeedOptions(Augmentation, Preprocessing):
 
     def select(self, training: bool) -> Dataset:
         """The part of the source that a layer of this phase reads."""
-        dataset = open_dataset(self.source, self.root, held_out=not training and not self.holdout)
+        dataset = open_dataset(system_path(self.source), self.root, held_out=not training and not self.holdout)
         if not self.holdout:
             return dataset
         split = hold_out(dataset, self.holdout)

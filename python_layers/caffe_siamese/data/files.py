@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 
 from caffe_siamese.data.dataset import Dataset
+from caffe_siamese.data.text import system_path
 from caffe_siamese.errors import InputError
 
 # Some are formats that OpenCV may lack. Those should be reported, not passed over as stray files.
@@ -37,7 +38,9 @@ def decode(data: bytes, color: bool, where: str) -> np.ndarray:
 class Files:
     """Image files named relative to `root`, perhaps on the given `lines` of the file `listing`."""
 
-    def __init__(self, root: str, paths: Sequence[str], listing: str = "", lines: Sequence[int] = ()) -> None:
+    def __init__(
+        self, root: str, paths: Sequence[str], listing: str = "", lines: Sequence[int] | np.ndarray = ()
+    ) -> None:
         self.root, self._paths, self._listing, self._lines = root, paths, listing, lines
 
     def name(self, index: int) -> str:
@@ -50,7 +53,7 @@ class Files:
         path = self.path(index)
         where = f"{self._listing}:{self._lines[index]}: {path}" if self._listing else path
         try:
-            with open(path, "rb") as file:
+            with open(system_path(path), "rb") as file:
                 data = file.read()
         except OSError as error:
             raise InputError(f"{where}: {error.strerror}") from None

@@ -10,6 +10,7 @@ import struct
 import tempfile
 import zlib
 from contextlib import ExitStack
+from functools import lru_cache
 from pathlib import Path
 from typing import IO
 
@@ -56,7 +57,7 @@ def read_idx(path: Path) -> Dataset:
     beside = sorted(other for other in path.parent.iterdir() if _plain_name(other) == wanted and other.is_file())
     if not beside:
         raise InputError(f"{path}: found no labels beside it, wanted {wanted} or {wanted}.gz")
-    images, labels = _map_array(path, 3), _map_array(beside[0], 1)
+    images, labels = _map_array(path, 3, _version(path)), _map_array(beside[0], 1, _version(beside[0]))
     if len(images) != len(labels):
         raise InputError(f"{path}: found {len(images)} images, but {len(labels)} labels in {beside[0].name}")
     return numbered(str(path), Arrays(images), labels)
@@ -66,7 +67,13 @@ def _plain_name(path: Path) -> str:
     return re.sub(r"\.gz$", "", path.name.lower())
 
 
-def _map_array(path: Path, axes: int) -> np.ndarray:
+def _version(path: Path) -> tuple[int, ...]:
+    status = path.stat()
+    return status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns
+
+
+@lru_cache(maxsize=4)  # a run opens its data several times, and unpacking is slow
+def _map_array(path: Path, axes: int, version: tuple[int, ...]) -> np.ndarray:
     """Map the file's array. A gzipped one is unpacked to a nameless temporary file, not into memory."""
     with ExitStack() as stack:
         try:

@@ -6,6 +6,7 @@ TAB, comma, semicolon or bar may stand between them, with or without quotes.
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 import unicodedata
@@ -15,7 +16,7 @@ import numpy as np
 
 from caffe_siamese.data.dataset import Dataset
 from caffe_siamese.data.files import EXTENSIONS, Files
-from caffe_siamese.data.text import read_text
+from caffe_siamese.data.text import read_text, system_path
 from caffe_siamese.errors import InputError
 
 MAX_BYTES = 2**31
@@ -58,66 +59,72 @@ def _clean_label(text: str, where: str, commas_part: bool) -> str:
     return str(int(number[1])) if number else unicodedata.normalize("NFC", " ".join(label.replace("\0", '"').split()))
 
 
-class _Reader:
-    """Collects a list's lines. The first line with an image decides which form all must have."""
+def _distinct(cells: list[str]) -> tuple[list[str], np.ndarray, np.ndarray]:
+    """The different cells in order of appearance, where each first appears, and each cell's index among them."""
+    seen: dict[str, int] = {}
+    first = np.fromiter(map(seen.setdefault, cells, itertools.count()), np.int64, len(cells))
+    is_new = first == np.arange(len(cells))
+    return list(seen), np.flatnonzero(is_new), (is_new.cumsum() - 1)[first]
+
+
+class _Table:
+    """A list's rows, each an image or two and a text: a label or a flag. All must have the form of the first."""
 
     def __init__(self, source: str) -> None:
         self.source = source
-        self.images: dict[str, int] = {}
-        self.first_lines: list[int] = []  # for each image
-        self.texts: dict[str, int] = {}  # each label or flag as written, and its number
-        self.text_lines: list[int] = []
         self.commas_part = True  # else a label may hold them, as in "Doe, Jane"
-        self.rows: list[int] = []  # for each line: its number, its image or two, its text
+        self.lines, paths, texts = self._read()
+        width = len(paths) // len(texts)
+        self.paths, firsts, images = _distinct(paths)
+        self.images, self.first_rows = images.reshape(-1, width), firsts // width
+        self.texts, self.text_rows, self.row_texts = _distinct(texts)
 
-    def read(self) -> np.ndarray:
-        images, first_lines, texts, rows = self.images, self.first_lines, self.texts, self.rows
+    def _read(self) -> tuple[np.ndarray, list[str], list[str]]:
+        lines: list[int] = []
+        paths, texts = [], []
         is_pair = has_text = None
         for number, line in content_lines(self.source):
             path, rest = _take_path(line)
             if not path:
-                if rows or _LOOKS_LIKE_DATA.search(line):
+                if lines or _LOOKS_LIKE_DATA.search(line):
                     raise self.fault(number, f"found {line[:80]!r}, wanted a path ending like .jpg or .png")
                 continue  # a title or a header
             other, rest = _take_path(rest) if "." in rest else ("", rest)
-            if not rows:
+            if not lines:
                 is_pair, has_text = bool(other), bool(rest or other)
                 self.commas_part = not re.search(r"[\t;|]", line)
-            if bool(other) != is_pair or bool(rest) != has_text:
+            if (other != "") is not is_pair or (rest != "") is not has_text:
                 form = "path path 0|1" if is_pair else "path label" if has_text else "path"
                 raise self.fault(number, f"found {line[:80]!r}, wanted '{form}' on every line")
-            rows.append(number)
-            for each in (path, other) if other else (path,):
-                rows.append(images.setdefault(each, len(images)))
-                if len(images) > len(first_lines):
-                    first_lines.append(number)
-            rows.append(texts.setdefault(rest, len(texts)))
-            if len(texts) > len(self.text_lines):
-                self.text_lines.append(number)
-        if not rows:
+            lines.append(number)
+            texts.append(rest)
+            paths.append(path)
+            if other:
+                paths.append(other)
+        if not lines:
             raise InputError(f"{self.source}: found no image paths, wanted lines of 'path label' or 'path path 0|1'")
-        return np.array(rows).reshape(-1, 4 if is_pair else 3)
+        return np.array(lines), paths, texts
 
     def fault(self, line: int, problem: str) -> InputError:
         return InputError(f"{self.source}:{line}: {problem}")
 
     def cleaned_texts(self) -> list[tuple[str, int]]:
-        lines = zip(self.texts, self.text_lines)
+        lines = zip(self.texts, self.lines[self.text_rows].tolist())
         return [(_clean_label(text, f"{self.source}:{at}", self.commas_part), at) for text, at in lines]
 
-    def pairs(self, rows: np.ndarray) -> np.ndarray:
+    def pairs(self) -> np.ndarray:
         flags = []
         for text, line in self.cleaned_texts():
             if text.lower() not in _FLAGS:
                 raise self.fault(line, f"found {text[:60]!r} after the paths, wanted 0 (different) or 1 (same)")
             flags.append(_FLAGS[text.lower()])
-        pairs = np.column_stack([rows[:, 1:3], np.array(flags)[rows[:, 3]]])
+        pairs = np.column_stack([self.images, np.array(flags)[self.row_texts]])
         wrong = np.flatnonzero((pairs[:, 0] == pairs[:, 1]) & (pairs[:, 2] == 0))
         if wrong.size:
-            raise self.fault(rows[wrong[0], 0], "found an image called different from itself")
+            raise self.fault(self.lines[wrong[0]], "found an image called different from itself")
         return pairs
 
-    def labels(self, rows: np.ndarray) -> tuple[np.ndarray, list[str]]:
+    def labels(self) -> tuple[np.ndarray, list[str]]:
         cleaned = self.cleaned_texts()
         spellings: dict[str, str] = {}
         for name, line in cleaned:
@@ -128,27 +135,23 @@ class _Reader:
                 raise self.fault(line, f"labels {earlier!r} and {name!r} differ only in case; respell one")
         names = sorted(spellings.values(), key=lambda name: (len(name), name))  # numbers fall in order
         numbers = {name: number for number, name in enumerate(names)}
-        line_labels = np.array([numbers[name] for name, _ in cleaned])[rows[:, 2]]
-        labels = line_labels[np.unique(rows[:, 1], return_index=True)[1]]
-        wrong = np.flatnonzero(labels[rows[:, 1]] != line_labels)
+        row_labels = np.array([numbers[name] for name, _ in cleaned])[self.row_texts]
+        first_rows = self.first_rows[self.images[:, 0]]
+        wrong = np.flatnonzero(row_labels[first_rows] != row_labels)
         if wrong.size:
-            line, image = rows[wrong[0], :2]
-            raise self.fault(line, f"this image has another label on line {self.first_lines[image]}")
-        return labels, names
+            line, earlier_line = self.lines[[wrong[0], first_rows[wrong[0]]]]
+            raise self.fault(line, f"this image has another label on line {earlier_line}")
+        return row_labels[self.first_rows], names
 
 
 def read_list(source: str, root: str | None = None) -> Dataset:
     """Read a list whose paths are relative to `root`, by default the list's own folder."""
-    reader = _Reader(source)
-    rows = reader.read()
-    paths = list(reader.images)
-    if root and paths[0].startswith("/") and not os.path.exists(paths[0]):
+    table = _Table(source)
+    paths, items = table.paths, np.arange(len(table.paths))
+    if root and paths[0].startswith("/") and not os.path.exists(system_path(paths[0])):
         paths = [path.lstrip("/") for path in paths]  # written for Caffe, which puts its root in front as text
-    store = Files(os.path.dirname(source) if root is None else root, paths, source, reader.first_lines)
-    items = np.arange(len(reader.images))
-    if rows.shape[1] == 4:
-        return Dataset(source, store, items, pairs=reader.pairs(rows))
-    if "" in reader.texts:
-        return Dataset(source, store, items, listed=rows[:, 1])
-    labels, names = reader.labels(rows)
-    return Dataset(source, store, items, labels, names, listed=rows[:, 1])
+    store = Files(os.path.dirname(source) if root is None else root, paths, source, table.lines[table.first_rows])
+    if table.images.shape[1] == 2:
+        return Dataset(source, store, items, pairs=table.pairs())
+    labels, names = table.labels() if table.texts[0] else (None, [])
+    return Dataset(source, store, items, labels, names, listed=table.images[:, 0])

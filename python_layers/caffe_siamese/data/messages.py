@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from google.protobuf import descriptor_pb2, message, message_factory
 
+from caffe_siamese.data.text import system_path
 from caffe_siamese.errors import InputError
 
 _Field = descriptor_pb2.FieldDescriptorProto
@@ -41,7 +42,7 @@ def parse(name: str, data: bytes, where: str) -> Any:
 def read_mean_file(path: str, shape: tuple[int, int, int]) -> np.ndarray:
     """The mean image that `compute_image_mean` wrote, for images of `shape`, as H x W x C."""
     try:
-        with open(path, "rb") as file:
+        with open(system_path(path), "rb") as file:
             values = np.array(parse("BlobProto", file.read(), path).data, np.float32)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None

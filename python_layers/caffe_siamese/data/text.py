@@ -22,3 +22,8 @@ def read_text(path: str | os.PathLike[str], limit: int) -> str:
     if "\0" in text:
         raise InputError(f"{path}: found another encoding or a binary file, wanted UTF-8 text")
     return text
+
+
+def system_path(text: str) -> str:
+    """A path from a UTF-8 file, as Python must spell it. In the `caffe` binary without a locale, it has only ASCII."""
+    return os.fsdecode(text.encode("utf-8", "surrogateescape"))
