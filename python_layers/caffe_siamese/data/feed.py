@@ -23,6 +23,7 @@ from caffe_siamese.team import Team
 
 MAX_BATCH = 65_536
 TURNS = 4
+_ROWS_AHEAD = 1024
 
 
 @dataclass(frozen=True)
@@ -96,6 +97,7 @@ class Feed:
         self._period = options.test_batches or -(-rows // options.batch_size)
         self._rows = self._own_rows(team)
         self.count = len(self._rows)
+        self._plans: dict[int, tuple[np.ndarray, ...]] = {}
         self._mean_image = None
         if options.mean_file:
             from caffe_siamese.data.messages import read_mean_file
@@ -132,20 +134,27 @@ class Feed:
         own = units[team.share(len(units))]
         return (own.T if self.batches == "halves" else own).ravel()
 
+    def _plan(self, number: int) -> tuple[np.ndarray, ...]:
+        """For each own row of a batch: its image, its quarter turns, its random numbers and its label."""
+        draws = self._draws(number)
+        images, labels = self._sampler.draw(number, draws[:, DRAWS_PER_IMAGE:])
+        return (*np.divmod(images[self._rows], self._turns), draws[self._rows], labels[self._rows])
+
     def fill(self, number: int, blob: np.ndarray) -> np.ndarray:
         """Write the images of batch `number` into `blob`, and return their labels."""
         options = self.options
         number = number if self._training else number % self._period
-        draws = self._draws(number)
-        batch = self._sampler.draw(number, draws[:, DRAWS_PER_IMAGE:])
-        images, turns = np.divmod(batch.images[self._rows], self._turns)
+        if number not in self._plans:  # several at once, since a training step leaves the CPU's caches cold
+            ahead = range(number, number + 1 + _ROWS_AHEAD // options.batch_size)
+            self._plans = {each: self._plan(each) for each in ahead}
+        images, turns, draws, labels = self._plans[number]
         pixels = self._cache.take(images)
         if self._mean_image is not None:
             pixels = pixels - self._mean_image
         if self._augments:
-            pixels = options.apply(pixels, turns, draws[self._rows], *options.shape[1:])
+            pixels = options.apply(pixels, turns, draws, *options.shape[1:])
         options.fill(blob, pixels)
-        return batch.labels[self._rows]
+        return labels
 
 
 def _lines(dataset: Dataset) -> sampling.Batch:

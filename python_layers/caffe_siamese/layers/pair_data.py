@@ -8,8 +8,20 @@ import numpy as np
 from caffe_siamese.data.feed import Feed, FeedOptions
 from caffe_siamese.errors import InputError
 from caffe_siamese.layers.base import Blobs, Layer
+from caffe_siamese.maths.jit import kernel
 
-_BITS = 1 << np.arange(48)
+_BITS = 48
+
+
+@kernel
+def _count_on(signs: np.ndarray) -> int:
+    """Return the number whose bits `signs` holds, and leave the next one there."""
+    number = 0
+    for bit in range(len(signs)):
+        number += (signs[bit] > 0) * (1 << bit)
+    for bit in range(len(signs)):
+        signs[bit] = 1 if (number + 1) >> bit & 1 else -1
+    return number
 
 
 class PairData(Layer):
@@ -34,7 +46,7 @@ class PairData(Layer):
             top[1].reshape(feed.count // 2)
         # A TEST layer has the parameter too, as Caffe shares those of layers named alike. It leaves it alone.
         if self.options.resumable:
-            self.blobs.add_blob(len(_BITS))
+            self.blobs.add_blob(_BITS)
         self._batches_given = 0
 
     def compute(self, bottom: Blobs, top: Blobs) -> None:
@@ -48,7 +60,4 @@ class PairData(Layer):
         if not (self.training and self.options.resumable):
             self._batches_given += 1
             return self._batches_given - 1
-        signs = self.blobs[0].data
-        number = int(_BITS @ (signs > 0))
-        signs[...] = np.where(_BITS & (number + 1), 1, -1)
-        return number
+        return _count_on(self.blobs[0].data)
