@@ -7,12 +7,12 @@ import os
 from caffe_siamese.errors import InputError
 
 
-def read_text(path: str | os.PathLike[str], limit: int) -> str:
+def read_text(path: str | os.PathLike[str], limit: int, errors: str = "strict") -> str:
     """UTF-8 of at most `limit` bytes, with or without a byte-order mark, and any line ends."""
     try:
         if os.path.getsize(path) > limit:
             raise InputError(f"{path}: found {os.path.getsize(path):,} bytes, wanted at most {limit:,}")
-        with open(path, encoding="utf-8-sig") as file:
+        with open(path, encoding="utf-8-sig", errors=errors) as file:
             text = file.read()
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Iterator
+from typing import Any, Iterator
 
 import yaml
 
 from caffe_siamese_tools.nets import graph
+from caffe_siamese_tools.nets.feature import is_loss
 from caffe_siamese_tools.nets.parts import MODULE, Layer, is_ours
 from caffe_siamese_tools.nets.prototxt import NetFile
 
@@ -16,12 +17,13 @@ def find_faults(file: NetFile) -> list[str]:
     found: dict[str, None] = {}
     for phase, layers in graph.phases(file.layers, file.net.state).items():
         checks = [_broken_pairs(file, layers), _unmade_bottoms(file, layers, phase), _unshared(layers)]
+        checks += [_odd_halves(file, layers), _namesakes(layers)]
         checks += [_unweighted(layers)] * (phase == "TRAIN")
         found.update({f"{file.where(layer)}: {fault}": None for check in checks for layer, fault in check})
     return list(found)
 
 
-def _options(layer: Layer) -> dict[str, object]:
+def _options(layer: Layer) -> dict[str, Any]:
     try:
         options = yaml.safe_load(layer.python_param.param_str) if layer.python_param.module == MODULE else None
     except (yaml.YAMLError, RecursionError):
@@ -29,57 +31,76 @@ def _options(layer: Layer) -> dict[str, object]:
     return options if isinstance(options, dict) else {}
 
 
+def _sources(layers: list[Layer], blob: str) -> list[Layer]:
+    return [layer for layer in graph.needed_for(layers, blob) if not layer.bottom]
+
+
+def _batch(file: NetFile, layers: list[Layer], blob: str) -> int:
+    """The rows of `blob`, if they come straight from one input that states them; else 0."""
+    path = graph.needed_for(layers, blob)
+    inputs = graph.inputs_of([layer for layer in path if layer.bottom]) or [blob]
+    if any(layer.bottom and (graph.cut_axis(layer) == 0 or layer.type in ("Python", "Reshape")) for layer in path):
+        return 0
+    sizes: list[object] = [*graph.stated_shape(file.net, inputs[0])[:1]]
+    for source in _sources(path, blob):
+        sizes += [_options(source).get("batch_size"), source.data_param.batch_size, source.hdf5_data_param.batch_size]
+        sizes += [source.image_data_param.batch_size] * (source.type == "ImageData")
+    return next((size for size in sizes if size and isinstance(size, int)), 0)
+
+
 def _broken_pairs(file: NetFile, layers: list[Layer]) -> Iterator[tuple[Layer, str]]:
     for split in (layer for layer in layers if is_ours(layer, "Identity2Verify")):
         if (len(split.bottom), len(split.top)) != (2, 3):
             yield split, f"has {len(split.bottom)} bottoms and {len(split.top)} tops, wanted 2 and 3"
             continue
-        source = graph.producer(layers, split.bottom[1])
-        options = _options(source) if source else {}
-        batch = (graph.stated_shape(file.net, split.bottom[1]) or [options.get("batch_size")])[0]
-        if source:
-            data = source.image_data_param, source.data_param, source.hdf5_data_param
-            batch = batch or max(settings.batch_size for settings in data)
+        breaks = f"breaks the adjacent pairs that {split.name!r} needs"
+        for source in _sources(layers, split.bottom[1]):
+            options = _options(source)
             block = options.get("block")
-            if data[0].shuffle or data[2].shuffle or (options.get("shuffle") and isinstance(block, int) and block % 2):
-                yield (
-                    source,
-                    f"its shuffle breaks the adjacent pairs that {split.name!r} needs: nearly all will be different",
-                )
-        if isinstance(batch, int) and batch % 2:
-            yield source or split, f"an odd batch of {batch} cannot be split into pairs by {split.name!r}"
+            if source.image_data_param.shuffle:
+                yield source, f"its shuffle {breaks}; add pair_size: 2 beside it and convert again, or remove it"
+            elif source.hdf5_data_param.shuffle:
+                yield source, f"its shuffle {breaks}; remove it"
+            elif options.get("shuffle", True) and isinstance(block, int) and block % 2:
+                yield source, f"its shuffle of blocks of {block} {breaks}; wanted an even number"
+            if source.data_param.rand_skip or source.image_data_param.rand_skip:
+                yield source, f"its rand_skip, whenever odd, {breaks}; remove it"
+        if (batch := _batch(file, layers, split.bottom[1])) % 2:
+            yield split, f"an odd batch of {batch} cannot be split into pairs"
+
+
+def _odd_halves(file: NetFile, layers: list[Layer]) -> Iterator[tuple[Layer, str]]:
+    for at, layer in enumerate(layers):
+        halves = layer.type == "Slice" and graph.cut_axis(layer) == 0 and len(layer.top) == 2 and layer.bottom
+        if halves and not layer.slice_param.slice_point and (batch := _batch(file, layers[:at], layer.bottom[0])) % 2:
+            yield layer, f"an odd batch of {batch} cannot be cut into halves"
+
+
+def _namesakes(layers: list[Layer]) -> Iterator[tuple[Layer, str]]:
+    for layer in graph.namesakes(layers):
+        yield layer, "shares its name with another layer, and Caffe loads weights into one only"
 
 
 def _unmade_bottoms(file: NetFile, layers: list[Layer], phase: str) -> Iterator[tuple[Layer, str]]:
     if file.net.input or any(not layer.bottom for layer in layers):  # else the net is not meant for this phase
-        for blob in set(graph.inputs_of(layers)).difference(file.net.input):
-            yield (
-                next(layer for layer in layers if blob in layer.bottom),
-                f"nothing makes its bottom {blob!r} in {phase}",
-            )
+        unmade = set(graph.inputs_of(layers)).difference(file.net.input)
+        for layer in layers:
+            for blob in sorted(unmade.intersection(layer.bottom)):
+                unmade.remove(blob)
+                yield layer, f"nothing makes its bottom {blob!r} in {phase}"
 
 
 def _unweighted(layers: list[Layer]) -> Iterator[tuple[Layer, str]]:
     read = {blob for layer in layers for blob in layer.bottom}
     for layer in layers:
-        is_loss = layer.type == "Python" and "loss" in layer.python_param.layer.lower()
-        if is_loss and not layer.loss_weight and read.isdisjoint(layer.top) and not _options(layer).get("watch_only"):
+        unweighted = layer.type == "Python" and is_loss(layer) and not layer.loss_weight
+        if unweighted and read.isdisjoint(layer.top) and not _options(layer).get("watch_only"):
             yield layer, "a Python loss with no loss_weight is never back-propagated; add loss_weight: 1"
 
 
 def _parameter_names(layer: Layer) -> list[str]:
     """The name under which each of its parameter blobs is shared, or "" for one that is not."""
-    count = {
-        "Convolution": 1 + layer.convolution_param.bias_term,
-        "Deconvolution": 1 + layer.convolution_param.bias_term,
-        "InnerProduct": 1 + layer.inner_product_param.bias_term,
-        "Embed": 1 + layer.embed_param.bias_term,
-        "Scale": (len(layer.bottom) == 1) + layer.scale_param.bias_term,
-        "Bias": len(layer.bottom) == 1,
-        "BatchNorm": 3,
-        "PReLU": 1,
-    }.get(layer.type, 0)
-    return [layer.param[index].name if index < len(layer.param) else "" for index in range(count)]
+    return [layer.param[at].name if at < len(layer.param) else "" for at in range(graph.count_parameters(layer))]
 
 
 def _unshared(layers: list[Layer]) -> Iterator[tuple[Layer, str]]:
@@ -92,7 +113,5 @@ def _unshared(layers: list[Layer]) -> Iterator[tuple[Layer, str]]:
                 for layer in tower:
                     alone = [str(at) for at, name in enumerate(_parameter_names(layer)) if name not in shared]
                     if alone and id(layer) not in in_both:
-                        yield (
-                            layer,
-                            f"the towers do not share its parameter {' and '.join(alone)}; name each alike in both",
-                        )
+                        which = " and ".join(alone)
+                        yield layer, f"the towers do not share its parameter {which}; name each alike in both"

@@ -10,7 +10,7 @@ from caffe_siamese.layers.loss import LossOptions
 from caffe_siamese.options import parse_param_str
 from caffe_siamese_tools.nets.fork_schema import fork_fields
 from caffe_siamese_tools.nets.graph import runs_in
-from caffe_siamese_tools.nets.parts import Layer, is_ours, python_param, short
+from caffe_siamese_tools.nets.parts import MODULE, Layer, is_ours, python_param, short
 from caffe_siamese_tools.nets.prototxt import NetFile
 from caffe_siamese_tools.runtime import pb
 
@@ -21,10 +21,16 @@ class Rewriter:
     def __init__(self, file: NetFile, loss: str | None = None) -> None:
         self._file, self._loss = file, loss
         self.changes: list[str] = []
+        self.notes: list[str] = []
 
     def rewrite(self, layer: Layer) -> None:
         self._where = self._file.where(layer)
-        if layer.type == "Identity2Verify":
+        if self._file.was_old and layer.type == "ContrastiveLoss" and not layer.contrastive_loss_param.legacy_version:
+            self._note("a loss of the old syntax was written for legacy_version: true; it stays as Caffe runs it today")
+        if layer.type == "Python" and layer.python_param.module != MODULE:
+            origin = f"{layer.python_param.module}.{layer.python_param.layer}"
+            self._note(f"the Python layer {origin} passes through; it must be on PYTHONPATH and run on Python 3")
+        elif layer.type == "Identity2Verify":
             self._identity2verify(layer)
         elif layer.type in ("Normalize", "Normalization"):
             self._normalize(layer)
@@ -32,9 +38,11 @@ class Rewriter:
             self._insanity(layer)
         elif layer.type == "ContrastiveLoss" and (len(layer.bottom) == 4 or self._loss == "ours"):
             self._our_loss(layer)
+            if self._loss == "native":
+                self._native_loss(layer)
         elif is_ours(layer, "ContrastiveLoss") and self._loss == "native":
             self._native_loss(layer)
-        elif layer.type == "ImageData" and getattr(layer.image_data_param, "pair_size", 1) > 1:
+        elif layer.type == "ImageData" and layer.image_data_param.pair_size > 1:
             self._image_pairs(layer)
         for _, holder, name in list(fork_fields(layer)):
             if name == "alpha" and holder.type == "msra" and holder.alpha:
@@ -46,6 +54,9 @@ class Rewriter:
 
     def _say(self, change: str) -> None:
         self.changes.append(f"{self._where}: {change}")
+
+    def _note(self, note: str) -> None:
+        self.notes.append(f"{self._where}: {note}")
 
     def _become(self, layer: Layer, kind: str, options: dict[str, Any], *consumed: str) -> None:
         self._say(f"{layer.type} is now the Python layer caffe_siamese.{kind}")
@@ -66,7 +77,7 @@ class Rewriter:
         if settings.normalize_type != "L2" or settings.fix_gradient or len(layer.top) != 1:
             raise InputError(f"{self._where}: only a plain L2 {layer.type} with one top has a stand-in")
         self._become(layer, "L2Normalize", {}, "normalize_param")
-        self._say("it normalises each whole sample; on a map, some forks' Normalize works per position instead")
+        self._note("it normalises each whole sample; on a map, some forks' Normalize works per position instead")
 
     def _insanity(self, layer: Layer) -> None:
         low, high = layer.insanity_param.lb, layer.insanity_param.ub
@@ -98,7 +109,7 @@ class Rewriter:
         except InputError as error:
             raise InputError(f"{self._where}: {error}") from None
         if options.linear or options.positive_margin or len(layer.bottom) != 3:
-            self._say("stays a Python layer: the native loss has no linear form, positive margin or labels")
+            self._note("stays a Python layer: the native loss has no linear form, positive margin or labels")
             return
         layer.type, layer.contrastive_loss_param.margin = "ContrastiveLoss", options.margin
         if options.legacy_version:

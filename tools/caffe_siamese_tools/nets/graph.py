@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from typing import Sequence
 
 from caffe_siamese_tools.nets.parts import Layer, Net
@@ -40,7 +41,8 @@ def needed_for(layers: Sequence[Layer], blob: str) -> list[Layer]:
     for layer in reversed(layers):
         if wanted.intersection(layer.top):
             kept.append(layer)
-            wanted = wanted.difference(layer.top).union(layer.bottom)
+            wanted.difference_update(layer.top)
+            wanted.update(layer.bottom)
     return kept[::-1]
 
 
@@ -60,9 +62,33 @@ def inputs_of(layers: Sequence[Layer]) -> list[str]:
     return list(inputs)
 
 
-def slice_axis(layer: Layer) -> int:
-    settings = layer.slice_param
-    return settings.slice_dim if settings.HasField("slice_dim") else settings.axis
+def namesakes(layers: Sequence[Layer]) -> list[Layer]:
+    """The layers with weights whose name another has. Caffe accepts them, but loads weights into one only."""
+    uses = Counter(layer.name for layer in layers)
+    return [layer for layer in layers if uses[layer.name] > 1 and count_parameters(layer)]
+
+
+def count_parameters(layer: Layer) -> int:
+    """How many parameter blobs Caffe gives a layer."""
+    return {
+        "Convolution": 1 + layer.convolution_param.bias_term,
+        "Deconvolution": 1 + layer.convolution_param.bias_term,
+        "InnerProduct": 1 + layer.inner_product_param.bias_term,
+        "Embed": 1 + layer.embed_param.bias_term,
+        "Scale": (len(layer.bottom) == 1) + layer.scale_param.bias_term,
+        "Bias": len(layer.bottom) == 1,
+        "BatchNorm": 3,
+        "PReLU": 1,
+    }.get(layer.type, 0)
+
+
+def cut_axis(layer: Layer) -> int | None:
+    """The axis along which a Slice parts its bottom, or a Concat joins its; None for other layers."""
+    if layer.type not in ("Slice", "Concat"):
+        return None
+    kind = layer.type.lower()
+    settings = getattr(layer, f"{kind}_param")
+    return getattr(settings, f"{kind}_dim") if settings.HasField(f"{kind}_dim") else settings.axis
 
 
 def stated_shape(net: Net, blob: str) -> tuple[int, ...]:

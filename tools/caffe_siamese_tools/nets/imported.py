@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import tempfile
-from collections import Counter
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,9 +10,10 @@ from caffe_siamese.data.preprocessing import MAX_SIDE
 from caffe_siamese.errors import InputError, first_few
 from caffe_siamese_tools.convert.rewrites import Rewriter
 from caffe_siamese_tools.nets import graph
+from caffe_siamese_tools.nets.feature import guess, is_loss, is_normalization, trim
 from caffe_siamese_tools.nets.fork_schema import as_stock
-from caffe_siamese_tools.nets.parts import Layer, is_ours, short, to_text
-from caffe_siamese_tools.nets.prototxt import read_net
+from caffe_siamese_tools.nets.parts import Layer, short, to_text
+from caffe_siamese_tools.nets.prototxt import NetFile, read_net
 from caffe_siamese_tools.nets.tower import INPUT, Tower
 from caffe_siamese_tools.runtime import pb, run_apart
 from caffe_siamese_tools.settings import ImageSettings, filled
@@ -24,112 +24,73 @@ _TRIAL = """net = caffe.Net(sys.argv[1], caffe.TEST); rows = (list(net.blobs[sys
 if rows != int(sys.argv[3]): raise ValueError(f"{sys.argv[3]} images give {rows} rows, wanted one each")"""
 
 
-def _is_split(candidate: Layer) -> bool:
-    """Whether it parts a batch of pairs into their two sides."""
-    return candidate.type in ("Identity2Verify", "Slice") or is_ours(candidate, "Identity2Verify")
-
-
-def _is_normalization(candidate: Layer) -> bool:
-    return candidate.type in ("Normalize", "Normalization") or is_ours(candidate, "L2Normalize")
-
-
-def find_feature(layers: list[Layer]) -> tuple[str, str]:
-    """The blob to embed with, and why."""
-    softmaxes = [one for one in layers if one.type in ("Softmax", "SoftmaxWithLoss") and one.bottom]
-    if softmaxes:
-        main = max(reversed(softmaxes), key=lambda one: one.loss_weight[0] if one.loss_weight else 1)
-        for one in reversed(graph.needed_for(layers, main.bottom[0])):
-            if one.bottom and (one.type == "Convolution" or one.type.endswith("InnerProduct")):
-                return one.bottom[0], f"the blob before the classifier {one.name!r}"
-    for one in layers:
-        if one.bottom and (one.type == "ContrastiveLoss" or is_ours(one, "ContrastiveLoss", "AllPairsContrastiveLoss")):
-            blob = one.bottom[0]
-            for step in reversed(graph.needed_for(layers, blob)):
-                if blob in step.top and step.bottom and (_is_split(step) or _is_normalization(step)):
-                    blob = step.bottom[0]
-            return blob, f"what the loss {one.name!r} compares"
-    outputs = [one.top[0] for one in layers if one.top and one.type != "Accuracy" and "Loss" not in one.type]
-    return (outputs or [""])[-1], "the net's last blob"
-
-
 class ImportedNet:
     """The layers of a deploy or train_val net that lie between its input and a feature."""
 
     def __init__(self, path: str, feature: str | None, notes: list[str]) -> None:
         self._path, self._notes, self._file = path, notes, read_net(path)
-        phases = graph.phases(self._file.layers, self._file.net.state)
-        layers = phases["TRAIN"] or phases["TEST"]
+        layers = _own_phase(self._file)
+        blob, why = (feature, "as asked") if feature else guess(layers)
         blobs = list(dict.fromkeys(top for one in layers for top in one.top))
-        feature, why = (feature, "as asked") if feature else find_feature(layers)
-        if feature not in blobs:
-            raise InputError(f"{path}: has no blob {feature!r}; its last are {first_few(blobs[::-1], 8)}")
-        kept = graph.needed_for(layers, feature)
-        # Normalising is left to whoever compares, and dropout to the classifier.
-        self._dropout: list[Layer] = []
-        self.normalizes = False
-        for one in kept[::-1]:
-            last = one is kept[-1] or list(one.bottom) == list(one.top) == [feature]
-            if last and one.bottom and (one.type == "Dropout" or _is_normalization(one)):
-                kept, feature = [other for other in kept if other is not one], one.bottom[0]
-                self._dropout += [one] * (one.type == "Dropout")
-                self.normalizes |= _is_normalization(one)
-        notes.append(f"feature: {feature!r}, {why}")
-        self._feature = feature
-        self._layers = self._cut_input(kept)
+        if blob not in blobs:
+            raise InputError(f"{path}: has no blob {blob!r}; its last are {first_few(blobs[::-1], 8) or 'none'}")
+        found = trim(layers, blob, guessed=not feature)
+        self._feature = found.blob
+        self._dropout = [one for one in found.left_out if one.type == "Dropout"]
+        self.normalizes = any(map(is_normalization, found.left_out))
+        without = f", without {first_few([repr(one.name) for one in found.left_out])}" * bool(found.left_out)
+        notes.append(f"feature: {found.blob!r}, {why}{without}")
+        self._cut_input(found.layers)
         self._file.refuse_unknown(self._layers)
 
-    def _cut_input(self, kept: list[Layer]) -> list[Layer]:
-        """Leave out the data layer, and a Slice that parts its pairs; note which blob the rest reads."""
-        sources = [one for one in kept if not one.bottom]
-        images = {top for one in sources for top in one.top[:1]} | set(self._file.net.input)
-        slices = [one for one in kept if one.type == "Slice" and images.issuperset(one.bottom) and one.bottom]
+    def _cut_input(self, kept: list[Layer]) -> None:
+        """Leave out the data layers, and a first layer that parts their pairs or joins their batches."""
         layers = [one for one in kept if one.bottom]
-        if len(slices) == 1 and len(graph.inputs_of([one for one in layers if one is not slices[0]])) == 1:
-            layers = [one for one in layers if one is not slices[0]]
-        else:
-            slices = []
-        inputs = graph.inputs_of(layers)
+        inputs = images = graph.inputs_of(layers)
+        self._stacked: Layer | None = None  # the Slice, if the images of a pair come as channels of one row
+        rest = graph.inputs_of(layers[1:])
+        if len(rest) == 1 and rest[0] in layers[0].top:
+            first, axis = layers[0], graph.cut_axis(layers[0])
+            if axis == 0 or (axis == 1 and first.type == "Slice"):
+                layers, inputs = layers[1:], rest
+                self._stacked = first if axis else None
         if len(inputs) != 1:
             found = f"depends on {first_few(inputs)}" if inputs else "is the input itself"
             raise InputError(f"{self._path}: {self._feature!r} {found}, wanted a feature of one image; try --feature")
-        self._input = inputs[0]
-        self._source = sources[0] if sources else None
-        self._images = slices[0].bottom[0] if slices else self._input
-        # How many images share one row of the input, as the two of a pair do in Caffe's example.
-        self._stacked = len(slices[0].top) if slices and graph.slice_axis(slices[0]) == 1 else 1
-        return layers
+        self._layers, self._input, self._images = layers, inputs[0], images[0]
+        self._source = graph.producer(kept, self._images)
 
     def fill_in(self, settings: S) -> S:
         """Add what the net says of its input to what the user has."""
-        stated: dict[str, Any] = {}
-        if shape := graph.stated_shape(self._file.net, self._images):
-            sides = shape[2:]
-            if (
-                len(sides) != 2
-                or shape[1] / self._stacked not in (1, 3)
-                or not 0 < min(sides) <= max(sides) <= MAX_SIDE
-            ):
-                raise InputError(f"{self._path}: found an input of shape {shape}, wanted N grey or BGR images")
-            stated.update(channels=shape[1] // self._stacked, size=sides)
-        elif self._source is not None:
-            stated = _from_data_layer(self._source)
+        stated = {} if self._source is None else _from_data_layer(self._source)
+        shape = graph.stated_shape(self._file.net, self._images)
+        if shape:
+            if len(shape) != 4 or not 0 < min(shape[2:]) <= max(shape[2:]) <= MAX_SIDE:
+                raise InputError(f"{self._path}: found an input of shape {shape}, wanted N x channels x height x width")
+            stated.update(channels=shape[1], size=shape[2:])
+        if self._stacked is not None:
+            each = stated.pop("channels", 0) // len(self._stacked.top)
+            if channels := (self._stacked.slice_param.slice_point or [each])[0]:
+                stated.update(channels=channels, mean=stated.get("mean", ())[:channels] or None)
+        if not settings.channels and stated.get("channels", 1) not in (1, 3):
+            raise InputError(f"{self._path}: found an input of {stated['channels']} channels, wanted grey or BGR")
         if settings.size:
             stated.pop("crop", None)
+        if settings.channels == 1 and len(stated.get("mean") or ()) > 1:
+            del stated["mean"]
         return filled(settings, **stated)
 
     def tower(self, shape: tuple[int, int, int]) -> Tower:
         """In stock layers only, and known to run on images of `shape`."""
         rewriter = Rewriter(self._file)
         for one in self._layers:
-            if one.type == "Python" or one.type == "Identity2Verify" or _is_normalization(one):
+            if one.type in ("Python", "Identity2Verify") or is_normalization(one):
                 raise InputError(f"{self._file.where(one)} needs Python, which a deploy net must not; try --feature")
             rewriter.rewrite(one)
         self._notes += rewriter.changes
         layers, dropout = ([as_stock(one, pb.LayerParameter) for one in part] for part in (self._layers, self._dropout))
-        if twice := [name for name, count in Counter(one.name for one in layers).items() if count > 1]:
-            raise InputError(
-                f"{self._path}: two layers are named {twice[0]!r}, so their weights could not be told apart"
-            )
+        if twins := graph.namesakes(self._layers):
+            raise InputError(f"{self._file.where(twins[-1])} shares its name with another, and weights go by name")
         tower = Tower(self._file.net.name or Path(self._path).stem, layers, self._feature, dropout)
         if self._input != INPUT:
             spare = tower.unused(INPUT)
@@ -137,10 +98,7 @@ class ImportedNet:
             graph.rename_blob(layers, self._input, INPUT)
             tower.feature = {INPUT: spare, self._input: INPUT}.get(tower.feature, tower.feature)
         for one in layers:
-            for name in ("include", "exclude", "phase", "loss_weight"):
-                one.ClearField(name)
-            if one.type == "BatchNorm" and not one.batch_norm_param.use_global_stats:
-                one.batch_norm_param.ClearField("use_global_stats")  # or TEST would depend on the batch
+            _unpin(one)
         self._try(tower, shape)
         return tower
 
@@ -149,7 +107,26 @@ class ImportedNet:
             file.write(to_text(tower.deploy(shape, _TRIAL_BATCH)))
             file.flush()
             if cause := run_apart(_TRIAL, file.name, tower.feature, str(_TRIAL_BATCH)):
-                raise InputError(f"{self._path}: does not run on images of shape {shape}: {cause}")
+                raise InputError(f"{self._path}: does not run on images of shape {shape} (see --size): {cause}")
+
+
+def _own_phase(file: NetFile) -> list[Layer]:
+    """The layers of TRAIN in a net that trains, whose caffemodels bear those names; else the layers of TEST."""
+    phases = graph.phases(file.layers, file.net.state)
+    train = phases["TRAIN"]
+    trains = any(map(is_loss, train)) and set(file.net.input).issuperset(graph.inputs_of(train))
+    return train if trains else phases["TEST"] or train
+
+
+def _unpin(layer: Layer) -> None:
+    """Free a layer from the phase and the build of Caffe that it was written for."""
+    for name in ("include", "exclude", "phase", "loss_weight"):
+        layer.ClearField(name)
+    if layer.batch_norm_param.HasField("use_global_stats") and not layer.batch_norm_param.use_global_stats:
+        layer.batch_norm_param.ClearField("use_global_stats")  # or TEST would depend on the batch
+    for _, settings in layer.ListFields():
+        if hasattr(settings, "engine") and settings.engine == settings.CUDNN:
+            settings.ClearField("engine")  # the default is cuDNN too, where there is one
 
 
 def _from_data_layer(source: Layer) -> dict[str, Any]:

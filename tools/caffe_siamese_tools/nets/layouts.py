@@ -43,10 +43,8 @@ class _Builder:
 
     def twin_towers(self, blob_counts: Mapping[str, int]) -> list[str]:
         """The tower on each half of the data. The first keeps its names, which the deploy net goes by."""
-        suffix = "_p"
-        while any(
-            self.name(name + suffix) != name + suffix for one in self.tower.layers for name in (one.name, *one.top)
-        ):
+        suffix, taken = "_p", self.tower.names()
+        while any(name + suffix in taken for name in taken):
             suffix += "p"
         features = []
         for data, end in zip(self.halve(INPUT, "data"), ("", suffix)):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import subprocess
 import sysconfig
@@ -10,7 +11,7 @@ import tempfile
 from dataclasses import dataclass, field
 from functools import reduce
 from pathlib import Path
-from typing import Any, Iterable
+from typing import Any, Iterable, Iterator
 
 from google.protobuf import text_format
 
@@ -20,9 +21,12 @@ from caffe_siamese_tools.nets import fork_schema
 from caffe_siamese_tools.nets.parts import Layer, Net, to_text
 from caffe_siamese_tools.runtime import caffe, pb
 
-MAX_BYTES = 2**21  # ResNet-1001 takes a quarter of this
+MAX_BYTES = 2**21
 MAX_DEPTH = 16
+MAX_LAYERS = 10_000
 FORK_TYPES = ("Identity2Verify", "Insanity", "Normalization", "Normalize")
+FILLERS = ("bilinear", "constant", "gaussian", "msra", "positive_unitball", "uniform", "xavier")
+_UNDECODED = re.compile("[\udc80-\udcff]")
 _UPGRADER = "upgrade_net_proto_text"
 
 
@@ -63,13 +67,13 @@ def parse(text: str, message: Any, path: object, **options: Any) -> Any:
     except text_format.ParseError as error:
         cause = str(error).partition(" : ")[2][-160:] or str(error)[:160]
         raise InputError(f"{path}:{error.GetLine() or 1}: cannot be parsed: {cause}") from None
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, RecursionError) as error:
         raise InputError(f"{path}: cannot be parsed: {str(error)[:160]}") from None
 
 
 def read_net(path: str) -> NetFile:
-    text = read_text(path, MAX_BYTES)
-    outside, places = _survey(text, path)
+    text = read_text(path, MAX_BYTES, errors="surrogateescape")  # Caffe lets comments be in any encoding
+    outside, places, has_comments = _survey(text, path)
     net = fork_schema.net_class()()
     try:
         parse(text, net, path, allow_unknown_field=True)
@@ -81,23 +85,43 @@ def read_net(path: str) -> NetFile:
         raise InputError(f"{path}: found {'a solver' if is_solver else 'no layers'}, wanted a net definition")
     if net.layer and net.layers:
         raise InputError(f"{path}: found both 'layer' and the old 'layers', which Caffe refuses; wanted one")
+    if len(net.input_dim) not in (0, 4 * len(net.input)) or len(net.input_shape) not in (0, len(net.input)):
+        raise InputError(f"{path}: wanted four input_dim, or one input_shape, for each input")
     was_old = bool(net.layers)
     if was_old:
         net = _upgrade(net, path)
         places = [_Place(1) for _ in range(len(net.layer) - len(places))] + places  # `input` became a layer
-    return NetFile(path, net, outside, places, was_old, has_comments="#" in text)
+    return NetFile(path, net, outside, places, was_old, has_comments)
 
 
-def _survey(text: str, path: str) -> tuple[_Place, list[_Place]]:
-    """Go through the tokens for what the parser does not tell: lines, nesting, and all unknown names."""
+def _tokens(text: str, path: str) -> Iterator[tuple[int, str, str]]:
+    """Each token with its line and the next token."""
+    number = 0
+
+    def lines() -> Iterator[str]:
+        nonlocal number
+        for line in text.split("\n"):
+            number += 1
+            yield line
+
+    tokens = text_format.Tokenizer(lines())
+    while not tokens.AtEnd():
+        line, token = number, tokens.token
+        if _UNDECODED.search(token):
+            raise InputError(f"{path}:{line}: found another encoding or a binary file, wanted UTF-8 outside comments")
+        tokens.NextToken()
+        yield line, token, tokens.token
+
+
+def _survey(text: str, path: str) -> tuple[_Place, list[_Place], bool]:
+    """Go through the tokens for what the parser does not tell: lines, nesting, all unknown names, any comment."""
     types = {*caffe.layer_type_list(), "Python", *FORK_TYPES}
-    tokens = text_format.Tokenizer(text.split("\n"))
-    outside, places = _Place(1), []
+    outside, quoted_hashes = _Place(1), 0
+    places: list[_Place] = []
     message, name = fork_schema.net_class().DESCRIPTOR, ""
     outer: list[tuple[Any, str]] = []
-    while not tokens.AtEnd():
-        token, line = tokens.token, tokens.ParseError("").GetLine()
-        tokens.NextToken()
+    for line, token, following in _tokens(text, path):
+        quoted_hashes += token.count("#")
         place = places[-1] if outer and outer[0][1] in ("layer", "layers") else outside
         declared = message.fields_by_name.get(name) if message else None
         if token in ("{", "<"):
@@ -107,19 +131,23 @@ def _survey(text: str, path: str) -> tuple[_Place, list[_Place]]:
             message, name = declared and declared.message_type, ""
             if len(outer) > MAX_DEPTH:
                 raise InputError(f"{path}:{line}: found braces nested over {MAX_DEPTH} deep, wanted a net definition")
+            if len(places) > MAX_LAYERS:
+                raise InputError(f"{path}:{line}: found over {MAX_LAYERS:,} layers, wanted fewer")
         elif token in ("}", ">") and outer:
             message, name = outer.pop()
-        elif token.isidentifier() and tokens.token in (":", "{", "<"):
+        elif token.isidentifier() and following in (":", "{", "<"):
             name = token
             if message and name not in message.fields_by_name:
                 place.unknown.append(f"the field {name[:60]!r} (line {line})")
-        elif name == "type" and len(outer) == 1 and declared and token not in ":,;":
+        elif name == "type" and declared and token not in ":,;":
             kind = token.strip("\"'")
-            if kind not in (declared.enum_type.values_by_name if declared.enum_type else types):
+            if len(outer) == 1 and kind not in (declared.enum_type.values_by_name if declared.enum_type else types):
                 place.unknown.append(f"the layer type {kind[:60]!r} (line {line})")
+            elif message.name == "FillerParameter" and kind not in FILLERS:
+                place.unknown.append(f"the filler type {kind[:60]!r} (line {line})")
     if outer:
         raise InputError(f"{path}:{line}: the file ends inside '{outer[0][1]} {{'; it is cut short, or lacks a brace")
-    return outside, places
+    return outside, places, text.count("#") > quoted_hashes
 
 
 def _upgrade(old: Net, path: str) -> Net:
@@ -129,13 +157,13 @@ def _upgrade(old: Net, path: str) -> Net:
         raise InputError(f"{path}: has Caffe's old 'layers' syntax; put Caffe's tool {_UPGRADER} on PATH to read it")
     with tempfile.TemporaryDirectory() as folder:
         before, after = Path(folder, "old"), Path(folder, "new")
-        before.write_text(to_text(fork_schema.as_stock(old, pb.NetParameter)))
+        before.write_text(to_text(fork_schema.as_stock(old, pb.NetParameter)), encoding="utf-8")
         environment = {**os.environ, "GLOG_log_dir": folder}
         done = subprocess.run([tool, before, after], capture_output=True, errors="replace", env=environment)
         if done.returncode:
             causes = [line.partition("] ")[2] for line in done.stderr.splitlines() if line[:1] in "EF"]
             raise InputError(f"{path}: Caffe cannot upgrade it: {first_few(causes, 1)}")
-        new = parse(after.read_text(), fork_schema.net_class()(), path)
+        new = parse(after.read_text(encoding="utf-8"), fork_schema.net_class()(), path)
     for source, target in zip(reversed(old.layers), reversed(new.layer)):
         for route, holder, name in fork_schema.fork_fields(source):
             setattr(reduce(getattr, route, target), name, getattr(holder, name))

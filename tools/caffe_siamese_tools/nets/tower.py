@@ -25,14 +25,21 @@ class Tower:
 
     def deploy(self, shape: Sequence[int], batch: int = 1) -> Net:
         """The net for images of `shape`."""
-        return net_of(self.name, [input_layer(INPUT, [batch, *shape]), *self.layers])
+        source = input_layer(INPUT, [batch, *shape])
+        if any(layer.name == INPUT for layer in self.layers):  # Caffe would load that layer's weights into this one
+            source.name = self.unused(INPUT)
+        return net_of(self.name, [source, *self.layers])
 
     def build(self, shape: Sequence[int]) -> Any:
         return load_net_text(to_text(self.deploy(shape)), caffe.TEST)
 
+    def names(self) -> set[str]:
+        """Those of its layers and blobs."""
+        return {INPUT} | {used for layer in self.layers for used in (layer.name, *layer.top)}
+
     def unused(self, name: str) -> str:
         """`name`, altered if the tower has a layer or a blob so called."""
-        taken = {INPUT} | {used for layer in self.layers for used in (layer.name, *layer.top)}
+        taken = self.names()
         while name in taken:
             name += "_"
         return name

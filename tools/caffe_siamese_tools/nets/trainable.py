@@ -5,9 +5,11 @@ from __future__ import annotations
 import math
 from typing import Container
 
+from caffe_siamese.errors import InputError
 from caffe_siamese_tools.nets.parts import Layer, inner_product, layer, param_specs
 from caffe_siamese_tools.nets.tower import STATISTICS_MEMORY, Tower
 
+_MAX_VALUES = 2**29  # of float32, in the 2 GB that a caffemodel can be
 _FILLERS = {
     "Convolution": ("convolution_param", "msra"),
     "Deconvolution": ("convolution_param", "msra"),
@@ -22,19 +24,29 @@ def make_trainable(
     for one in tower.layers:
         if one.type == "BatchNorm":
             _learn_statistics(one, one.name in pretrained)
-            continue
-        if one.type in _FILLERS:
-            field, kind = _FILLERS[one.type]
-            filler = getattr(one, field).weight_filler
-            if filler.type == "constant" and filler.value == 0:  # Caffe's default, from which nothing is learnt
-                filler.type = kind
-        if one.name not in pretrained and one.param and one.param[0].lr_mult == 0:  # it would stay random
-            for spec in one.param:
-                spec.ClearField("lr_mult")
+        elif one.type in _FILLERS:
+            _learn_weights(one, one.name in pretrained)
+    feature = tuple(tower.build(shape).blobs[tower.feature].shape)
     if embedding_size:
+        if math.prod(feature) * embedding_size > _MAX_VALUES:
+            raise InputError(
+                f"{tower.feature!r} has {math.prod(feature):,} values, too many to project to {embedding_size}; "
+                "choose a smaller --feature or --embedding-size"
+            )
         tower.append(inner_product(tower.unused("embedding"), tower.feature, embedding_size))
-    elif math.prod(tuple(tower.build(shape).blobs[tower.feature].shape)[2:]) > 1:
+    elif math.prod(feature[2:]) > 1:
         tower.append(layer("Flatten", tower.unused("embedding"), [tower.feature]))
+
+
+def _learn_weights(owner: Layer, pretrained: bool) -> None:
+    """A frozen layer stays so only if its weights are loaded, or set by design."""
+    field, kind = _FILLERS[owner.type]
+    filler = getattr(owner, field).weight_filler
+    if filler.type == "constant" and filler.value == 0:  # Caffe's default, from which nothing is learnt
+        filler.type = kind
+    if not pretrained and filler.type not in ("constant", "bilinear") and owner.param and not owner.param[0].lr_mult:
+        for spec in owner.param:
+            spec.ClearField("lr_mult")
 
 
 def _learn_statistics(norm: Layer, pretrained: bool) -> None:

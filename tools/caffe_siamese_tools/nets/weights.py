@@ -43,7 +43,15 @@ def read_weights(path: str | os.PathLike[str]) -> Weights:
 def _array(blob: Any) -> np.ndarray:
     old = any(blob.HasField(axis) for axis in ("num", "channels", "height", "width"))
     shape = (blob.num, blob.channels, blob.height, blob.width) if old else tuple(blob.shape.dim)
-    return np.array(blob.double_data or blob.data, np.float32).reshape(shape)
+    name, kind = ("double_data", np.dtype("<f8")) if blob.double_data else ("data", np.dtype("<f4"))
+    count = len(getattr(blob, name))
+    # Written alone, the values end the message as a plain array. Reading them one by one takes seconds.
+    for field, _ in blob.ListFields():
+        if field.name != name:
+            blob.ClearField(field.name)
+    blob.DiscardUnknownFields()
+    packed = blob.SerializeToString()
+    return np.frombuffer(packed, kind, count, len(packed) - count * kind.itemsize).astype(np.float32).reshape(shape)
 
 
 def weights_of(net: Any) -> Weights:
