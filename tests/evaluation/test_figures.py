@@ -110,6 +110,7 @@ def test_ranking_and_hardest_pairs_match_loops(data):
     assert retrieval.ranking(rows, labels) == approx((np.mean(firsts), np.mean(averages)))
     accepts, rejects = hardest_pairs(numbered("", Files("", []), labels), rows, 3)
     assert (accepts[0][2], rejects[0][2]) == (distances[~same].min(), distances[same].max())
+    assert len({image for pair in accepts for image in pair[:2]}) == 2 * len(accepts)
 
 
 @pytest.mark.parametrize("groups", ["aaaaaaa", "abababa"])

@@ -17,6 +17,7 @@ def read(tmp_path, text):
     "text",
     [
         LFW,
+        LFW.replace("1", "\uff11"),
         *(LFW.replace("\t", separator) for separator in (" ", "  ", ",", "; ")),
         "\ufeff" + LFW.replace("\n", "\r\n\r\n"),
         '# note\n"2","1",,\n"Al","1","12",\n"Al",1,"Bo",3\n,,,\nBo,0003,4,\nBo,4,Al,12',

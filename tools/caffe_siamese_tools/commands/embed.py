@@ -19,4 +19,4 @@ def run(options: Namespace) -> None:
     labels = np.full(len(dataset), "") if unlabelled else np.array(dataset.identities)[dataset.labels]
     with files.replacing(options.out) as file:
         np.savez(file, embeddings=rows, labels=labels, paths=[dataset.name(image) for image in range(len(dataset))])
-    say(f"{options.out}: {len(rows):,} embeddings of {rows.shape[1]} values, from {dataset.source}")
+    say(f"{options.out}: {rows.shape[1]} values per image, for {dataset.describe()} in {dataset.source}")

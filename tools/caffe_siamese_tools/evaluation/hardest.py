@@ -13,15 +13,26 @@ Pairs = List[Tuple[int, int, float]]  # two images and their distance
 
 
 def hardest_pairs(dataset: Dataset, rows: np.ndarray, count: int) -> tuple[Pairs, Pairs]:
-    """The nearest different pairs and the farthest same pairs, worst first. With identities, one per image."""
+    """The nearest different pairs and the farthest same pairs, worst first.
+
+    No image is in two pairs of a kind, or one odd image would fill the list.
+    """
     pairs = dataset.pairs if dataset.labels is None else _hardest_partners(rows, dataset.labels)
     assert pairs is not None
     distances = pair_distances(rows, pairs[:, 0], pairs[:, 1])
     found = []
     for same, badness in enumerate((distances, -distances)):
         of_kind = np.flatnonzero(pairs[:, 2] == same)
-        worst = of_kind[np.argsort(badness[of_kind], kind="stable")[:count]]
-        found.append([(int(pairs[at, 0]), int(pairs[at, 1]), float(distances[at])) for at in worst])
+        worst: Pairs = []
+        shown: set[int] = set()
+        for at in of_kind[np.argsort(badness[of_kind], kind="stable")]:
+            a, b, _ = pairs[at].tolist()
+            if shown.isdisjoint((a, b)):
+                shown.update((a, b))
+                worst.append((a, b, float(distances[at])))
+            if len(worst) == count:
+                break
+        found.append(worst)
     return found[0], found[1]
 
 

@@ -60,10 +60,10 @@ def _read_lfw(path: str, root: str, lines: list[tuple[int, str]], folds: int, ea
             cells.insert(2, cells[0])
         elif same or len(cells) != 4:
             cells = []
-        if not cells or not (cells[1].isdecimal() and cells[3].isdecimal()):
+        if not cells or not all(re.fullmatch(r"\d{1,9}", shot) for shot in cells[1::2]):
             wanted = "name i j" if same else "name1 i name2 j"
             raise InputError(f"{path}:{number}: found {line[:80]!r}, wanted '{wanted}'")
-        names = [f"{name}/{name}_{shot.lstrip('0').zfill(4)}.jpg" for name, shot in (cells[:2], cells[2:])]
+        names = [f"{name}/{name}_{int(shot):04}.jpg" for name, shot in (cells[:2], cells[2:])]
         pairs.append([*(images.setdefault(name, len(images)) for name in names), same])
         first_lines += [number] * (len(images) - len(first_lines))
     return Dataset(path, Files(root, list(images), path, first_lines), np.arange(len(images)), pairs=np.array(pairs))
