@@ -15,7 +15,7 @@ from caffe_siamese_tools.evaluation.curve import Curve
 
 SAME, DIFFERENT, INK = "#0072b2", "#d55e00", "#333333"
 MAP_POINTS = 3000
-_TAB20 = [to_hex(color) for color in cm.tab20(np.arange(20))]  # type: ignore[attr-defined]
+_TAB20 = [to_hex(color) for color in cm.tab20(np.arange(20))]
 IDENTITY_COLORS = _TAB20[::2] + _TAB20[1::2]  # the strong ones first
 
 
