@@ -24,6 +24,8 @@ BAD = {
     "Latin-1 name": (NET.replace("fc", "é").encode("latin-1"), ":3: found another encoding"),
     "solver": ('net: "x"\nbase_lr: 0.1\ntype: "Adam"', "found a solver"),
     "prose": ("Not found.", "cannot be parsed"),
+    "endless words": ("a " * 10**6, "other text"),
+    "endless field": ("a {" + "b: 1 " * 400_000 + "}", "the field 'a'"),
     "huge": (" " * 3_000_000, "3,000,000 bytes"),
     "many layers": ("layer {}" * 20_000, "over 10,000 layers"),
     "deep": ("layer {" * 5000, "nested"),

@@ -24,6 +24,7 @@ from caffe_siamese_tools.runtime import caffe, pb
 MAX_BYTES = 2**21
 MAX_DEPTH = 16
 MAX_LAYERS = 10_000
+MAX_STRANGE = 2_000  # tokens outside the schema; to skip each, the parser copies its whole line
 FORK_TYPES = ("Identity2Verify", "Insanity", "Normalization", "Normalize")
 FILLERS = ("bilinear", "constant", "gaussian", "msra", "positive_unitball", "uniform", "xavier")
 _UNDECODED = re.compile("[\udc80-\udcff]")
@@ -56,7 +57,7 @@ class NetFile:
 
 
 def _refuse(path: str, places: Iterable[_Place]) -> None:
-    if unknown := [problem for place in places for problem in place.unknown]:
+    if unknown := list(dict.fromkeys(problem for place in places for problem in place.unknown)):
         raise InputError(f"{path}: stock Caffe does not know {first_few(unknown, 100, '; ')}")
 
 
@@ -116,7 +117,7 @@ def _tokens(text: str, path: str) -> Iterator[tuple[int, str, str]]:
 def _survey(text: str, path: str) -> tuple[_Place, list[_Place], bool]:
     """Go through the tokens for what the parser does not tell: lines, nesting, all unknown names, any comment."""
     types = {*caffe.layer_type_list(), "Python", *FORK_TYPES}
-    outside, quoted_hashes = _Place(1), 0
+    outside, quoted_hashes, strange = _Place(1), 0, 0
     places: list[_Place] = []
     message, name = fork_schema.net_class().DESCRIPTOR, ""
     outer: list[tuple[Any, str]] = []
@@ -124,6 +125,10 @@ def _survey(text: str, path: str) -> tuple[_Place, list[_Place], bool]:
         quoted_hashes += token.count("#")
         place = places[-1] if outer and outer[0][1] in ("layer", "layers") else outside
         declared = message.fields_by_name.get(name) if message else None
+        strange += declared is None and token != "}" and not (message and token in message.fields_by_name)
+        if strange > MAX_STRANGE:
+            _refuse(path, [outside, *places])
+            raise InputError(f"{path}:{line}: found other text, wanted a net definition")
         if token in ("{", "<"):
             if not outer and name in ("layer", "layers"):
                 places.append(_Place(line))
