@@ -22,11 +22,11 @@ def plain(x, labels, negative_weight=1, **options):
 
 
 def by_native_layer(x, labels, margin=1):
-    """Loss and gradient from Caffe's own layer, given every active same pair and then every active different one."""
+    """Loss and gradient from Caffe's own layer, given every same pair and then every active different one."""
     first, second = np.triu_indices(len(x), 1)
     distances, same = pdist(x.astype(float)), labels[first] == labels[second]
     loss, gradient = 0, np.zeros(x.shape)
-    for active in same & (distances > 0), ~same & (distances < margin):
+    for active in same, ~same & (distances < margin):
         if active.any():
             i, j = first[active], second[active]
             _, a, b = step(build(nets.native_loss({"margin": margin}), a=x[i], b=x[j], sim=same[active]), "a", "b")
@@ -80,6 +80,11 @@ def test_a_kind_of_pair_that_is_absent_costs_nothing_and_has_no_mean(labels, abs
     net = build(WATCHED, x=[[0], [2]], labels=labels)
     value, diff = step(net, "x")
     assert value == loss and diff.ravel().tolist() == [-loss, loss] and np.isnan(net.blobs[absent].data)
+
+
+def test_a_duplicate_row_counts_like_one_that_nearly_is():
+    losses = [step(build(WATCHED, x=[[0], [gap], [3]], labels=[1, 1, 1]))[0] for gap in (0, 1e-6)]
+    assert losses == pytest.approx([3, 3], rel=1e-5)
 
 
 def test_memory_is_a_few_bytes_a_pair():

@@ -23,7 +23,8 @@ class AllPairs:
 
     loss = (mean cost of the active same pairs + negative_weight · mean cost of the active different pairs) / 2
 
-    A pair is active when its cost is above 0. The counts carry no gradient.
+    A different pair is active inside the margin, and a same pair from positive_margin on: at 0, every one is.
+    The counts carry no gradient.
     """
 
     def __init__(self, rows: np.ndarray, labels: np.ndarray, rule: np.ndarray, negative_weight: float) -> None:
@@ -83,13 +84,13 @@ def _score(
             cost, line[j] = pair_cost(line[j], same, form, margin, positive_margin)
             sames += same
             active += (cost > 0) & ~same
-            active_sames += (cost > 0) & same
+            active_sames += (distance >= positive_margin) & same
             distances += zero if same else distance
             same_distances += distance if same else zero
             costs += zero if same else cost
             same_costs += cost if same else zero
         _tally(sums[DIFFERENT], len(rows) - sames, active, distances, costs)
-        _tally(sums[SAME], sames - 1, active_sames, same_distances, same_costs)
+        _tally(sums[SAME], sames - 1, active_sames - (positive_margin == 0), same_distances, same_costs)
 
 
 @kernel
