@@ -1,6 +1,6 @@
 """Forward + backward of L2Normalize and AllPairsContrastiveLoss against pytorch-metric-learning's ContrastiveLoss.
 
-tools/run pip install torch pytorch-metric-learning
+tools/run pip install -r benchmarks/requirements.txt
 tools/run python benchmarks/all_pairs.py [--threads N]
 """
 

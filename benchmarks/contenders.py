@@ -9,7 +9,7 @@ from typing import Any, Callable, NamedTuple
 import numpy as np
 
 from caffe_siamese.data.cache import ImageCache
-from caffe_siamese.data.sampling import Groups
+from caffe_siamese.data.sampling import DRAWS_PER_ROW, Groups
 from caffe_siamese_tools.cli import FASHION_MNIST
 from caffe_siamese_tools.embedding import embed
 from caffe_siamese_tools.nets import weights
@@ -65,6 +65,7 @@ def caffe_example(seed: int, scratch: Path) -> Contender:
 def native_tuned(seed: int, scratch: Path, batch_size: int = 64, images: int = 192_000, **changes: Any) -> Contender:
     """The best recipe found for the native loss: adjacent pairs, half of them same, 64 values of unit length."""
     settings = Settings(data=FASHION_MNIST, seed=seed, native=True, batch_size=batch_size, distort=0)
+    settings = dataclasses.replace(settings, margin=1.3, learning_rate=0.002)
     settings = dataclasses.replace(settings, iterations=images // batch_size, **changes)
     return _on_caffe(plan(settings).recipe, scratch, averaged=False)
 
@@ -102,7 +103,7 @@ def metric_learning(
         return net(torch.from_numpy(blob))
 
     def step() -> None:
-        batch = sampler.draw(0, rng)
+        batch = sampler.draw(0, rng.random((batch_size, DRAWS_PER_ROW)))
         optimizer.zero_grad()
         criterion(forward(cache.take(batch.images)), torch.from_numpy(batch.labels)).backward()
         optimizer.step()

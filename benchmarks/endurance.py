@@ -14,9 +14,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from common import COMMAND, verdict
-
 from caffe_siamese_tools.cli import FASHION_MNIST
+from common import COMMAND, verdict
 
 STEPS, KILLS = 20_000, 20
 # A small net, so that the time goes to our own code and its snapshots.

@@ -1,4 +1,4 @@
-"""Equal error rate against training time on Fashion-MNIST: our defaults and three peers, one thread each.
+"""Equal error rate against training time on Fashion-MNIST: our defaults and the peers, one thread each.
 
     tools/run pip install -r benchmarks/requirements.txt
     tools/run python benchmarks/time_to_accuracy.py --plot docs/time_to_accuracy.png
@@ -13,20 +13,21 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 from typing import Any, Callable
 
-import contenders
 import numpy as np
-from common import verdict
 from threadpoolctl import threadpool_limits
 
+import contenders
 from caffe_siamese.data.dataset import Dataset
 from caffe_siamese.data.sources import open_dataset
 from caffe_siamese_tools.cli import FASHION_MNIST
 from caffe_siamese_tools.cores import count_cores
 from caffe_siamese_tools.evaluation.all_pairs import all_pairs_curve
+from common import verdict
 
 SEEDS = 1, 2, 3
 TEST_IMAGES = 2048
@@ -35,7 +36,8 @@ OURS = "caffe-siamese, defaults"
 PEERS: dict[str, tuple[Callable[..., contenders.Contender], float]] = {
     "Caffe's siamese example": (contenders.caffe_example, 100),
     "native loss, tuned": (contenders.native_tuned, 8),
-    "pytorch-metric-learning": (contenders.metric_learning, 3),
+    "pytorch-metric-learning, triplet": (contenders.metric_learning, 3),
+    "pytorch-metric-learning, SupCon": (partial(contenders.metric_learning, loss="SupConLoss", batch_size=64), 3),
 }
 
 
@@ -73,8 +75,9 @@ def plot(traces: dict[str, np.ndarray], path: str) -> None:
     from matplotlib.figure import Figure
     from matplotlib.ticker import PercentFormatter, ScalarFormatter
 
-    axes = Figure(figsize=(7.5, 4), layout="tight").subplots()
-    for (name, runs), color in zip(traces.items(), ("#666666", "#d55e00", "#009e73", "#0072b2")):
+    figure = Figure(figsize=(7.5, 4), layout="tight")
+    axes = figure.subplots()
+    for (name, runs), color in zip(traces.items(), ("#666666", "#d55e00", "#009e73", "#cc79a7", "#0072b2")):
         seconds, errors = runs.mean(axis=0).T
         axes.semilogx(seconds, errors, label=name, color=color, linewidth=2.5 if name == OURS else 1.5)
         axes.fill_between(seconds, runs[..., 1].min(axis=0), runs[..., 1].max(axis=0), color=color, alpha=0.15)
@@ -83,7 +86,7 @@ def plot(traces: dict[str, np.ndarray], path: str) -> None:
     axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     axes.grid(alpha=0.25)
     axes.legend(frameon=False)
-    axes.figure.savefig(path, dpi=110)
+    figure.savefig(path, dpi=110)
 
 
 def main() -> int:

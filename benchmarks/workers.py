@@ -17,7 +17,6 @@ import time
 from pathlib import Path
 
 import numpy as np
-from common import verdict
 from threadpoolctl import threadpool_limits
 
 from caffe_siamese_tools.cli import FASHION_MNIST
@@ -26,6 +25,7 @@ from caffe_siamese_tools.settings import Settings
 from caffe_siamese_tools.training.health import Gauge
 from caffe_siamese_tools.training.launch import join_crew
 from caffe_siamese_tools.training.learner import Learner
+from common import verdict
 
 CASES = [("lenet", 32), ("lenet", 128), ("convnet", 64), ("deepid2", 64), ("convnet", 256)]
 IMAGES = 2048
@@ -43,7 +43,9 @@ def measure(threads: int) -> None:
                 learner.step()
                 gauge.read()
                 marks.append(time.perf_counter())
-        results.append([np.median(np.diff(marks)), sum(a.nbytes for arrays in learner.average.values() for a in arrays)])
+        results.append(
+            [np.median(np.diff(marks)), sum(a.nbytes for arrays in learner.average.values() for a in arrays)]
+        )
     if crew.rank == 0:
         print(json.dumps(results))
 
@@ -53,7 +55,11 @@ def main() -> int:
         return np.array(json.loads(subprocess.check_output([*launcher, sys.executable, __file__, str(threads)])))
 
     one, threaded, two = timed(1), timed(2), timed(1, f"{sysconfig.get_path('scripts')}/mpiexec", "-n", "2")
-    print("| backbone, batch | 1 thread | 2 threads | 2 workers | speed-up | MB a step | ms not shared |\n" + "|---" * 7 + "|")
+    print(
+        "| backbone, batch | 1 thread | 2 threads | 2 workers | speed-up | MB a step | ms not shared |\n"
+        + "|---" * 7
+        + "|"
+    )
     gains = np.minimum(one, threaded)[:, 0] / two[:, 0]
     for (backbone, batch), *runs, gain in zip(CASES, one, threaded, two, gains):
         rates = " | ".join(f"{batch / seconds:.0f}" for seconds, _ in runs)

@@ -1,6 +1,7 @@
 import pytest
-import support
 from hypothesis import HealthCheck, settings
+
+import support
 
 settings.register_profile(
     "quick", derandomize=True, max_examples=25, deadline=None, database=None, suppress_health_check=list(HealthCheck)

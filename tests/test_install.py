@@ -104,6 +104,14 @@ def test_no_command(refusal):
     assert "usage: tools/run CMD" in refusal()
 
 
+def test_a_virtual_environment_of_the_users_own_is_left_alone(refusal, tmp_path):
+    mine = tmp_path / "a clone/.venv/mine"
+    mine.mkdir(parents=True)
+    for _ in range(2):
+        assert "was not made by tools/run" in refusal("true")
+    assert mine.exists()
+
+
 def test_no_apt(refusal, tmp_path):
     for name in "bash", "cat", "cksum", "dirname", "flock", "readlink", "rm", "sed":
         (tmp_path / name).symlink_to(shutil.which(name))

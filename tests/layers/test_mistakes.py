@@ -40,6 +40,7 @@ MISTAKES = [
     *[(LOSS, {"sim": [0, 1, bad, 1]}, f"sim is {bad} in row 2, wanted 0") for bad in (2, -1, 0.5, np.nan)],
     *[(kind, HUGE, "label 16777216 in row 2, wanted a magnitude below 16777216") for kind in (PAIRS, ALL)],
     *[(pair_loss(bottoms=f"a b {labels}"), HUGE, "label 16777216") for labels in ("sim labels", "labels sim")],
+    *[(PAIRS, {"x": [[0], [0], [0], [bad]]}, "found NaN or infinite features") for bad in BAD],
     (PAIRS, {"labels": [0, np.nan, 1, 1]}, "label nan in row 1"),
     *[
         (kind, {name: [[1, 1, 1], [1, 1, 1], [1, bad, 1], [1, 1, 1]]}, "found NaN or infinite features, wanted finite")

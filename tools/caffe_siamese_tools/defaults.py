@@ -52,7 +52,7 @@ def choose_input(settings: Settings, dataset: Dataset) -> Settings:
         pixels = dataset.read(image, True)
         shapes.append(pixels.shape[:2])
         color = color or (pixels.ndim == 3 and bool((pixels != pixels[..., :1]).any()))
-    found = np.median(shapes, axis=0)
+    found: np.ndarray = np.median(shapes, axis=0)
     shown = settings.size or found
     few = 0 < len(dataset.identities) < ENOUGH_IDENTITIES
     settings = filled(settings, backbone="lenet" if few and 16 <= min(shown) <= max(shown) <= SMALL_SIDE else "convnet")

@@ -159,7 +159,7 @@ def _initial_weights(start: weights.Weights, built: Any, source: str, notes: lis
             f"{source}: matches no layer: it has {first_few(list(start))}, the net has {first_few(list(built.params))}"
         )
     fresh = [name for name in built.params if name not in fitted]
-    notes.append(f"loaded from {source}: {first_few(list(fitted), 10)}")
+    notes.append(f"loaded from {source}: {first_few(list(fitted), 10) if fresh else 'every layer'}")
     notes.append(f"starting fresh: {first_few(fresh, 50) or 'no layer'}")
     weights.assign(fitted, built)
     return weights.serialize(built, only=fitted)

@@ -36,7 +36,7 @@ class ContrastiveLoss(PairLoss):
         self._adopt(tuple(shape_of(bottom[index]) for index in range(len(bottom))))
 
     def _adopt(self, shapes: tuple[tuple[int, ...], ...]) -> None:
-        """Check new bottom shapes. `compute` calls this, as an array tells its shape far sooner than a blob."""
+        """Check new bottom shapes."""
         a, b, *flags = shapes
         pairs = count_rows("a", a)
         if count_rows("b", b) != pairs or math.prod(a) != math.prod(b):
@@ -47,6 +47,9 @@ class ContrastiveLoss(PairLoss):
         self._slopes = np.zeros(pairs, np.float32)
         self._total_cost = over_rows(total_cost, pairs, math.prod(a))
         self._write_gradients = over_rows(write_gradients, pairs, math.prod(a))
+
+    def reshape(self, bottom: Blobs, top: Blobs) -> None:
+        """The top never changes, and `compute` sees new bottoms: an array tells its shape sooner than a blob."""
 
     def compute(self, bottom: Blobs, top: Blobs) -> None:
         if self.weight_unproven:
@@ -71,14 +74,14 @@ class ContrastiveLoss(PairLoss):
 
     def propagate(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         weight = self._loss.diff.item()
-        if weight:
+        if self.weight_unproven and weight:
             self.weight_unproven = False
         a, b, slopes = self._a.data.ravel(), self._b.data.ravel(), self._slopes
         a_diff = self._a.diff.ravel() if propagate_down[0] else np.empty_like(a)
         b_diff = self._b.diff.ravel() if propagate_down[1] else np.empty_like(b)
         self._write_gradients(a, b, slopes, weight / len(slopes), a_diff, b_diff)
         if propagate_down[2]:
-            self._sim.diff.fill(0)
+            self._sim.diff.fill(0.0)
         if self._has_labels and propagate_down[3]:
             bottom[3].diff.fill(0)
 

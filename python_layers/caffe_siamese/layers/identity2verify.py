@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Callable, Sequence
-
-import numpy as np
+import math
+from typing import Sequence
 
 from caffe_siamese.errors import InputError
 from caffe_siamese.layers.base import Blobs, Layer, check_one_per_row, count_rows, shape_of
@@ -22,34 +21,34 @@ class Identity2Verify(Layer):
     bottoms = ("features, labels",)
     tops = ("even rows, odd rows, sim",)
 
-    _shapes: object = None
+    def start(self, bottom: Blobs, top: Blobs) -> None:
+        self._features, self._labels = bottom[0], bottom[1]
+        self._even, self._odd, self._sim = top[0], top[1], top[2]
+        self._shapes: object = None
 
     def shape(self, bottom: Blobs, top: Blobs) -> None:
-        features, labels = shape_of(bottom[0]), shape_of(bottom[1])
-        if (features, labels) == self._shapes:
+        features, labels = shapes = shape_of(self._features), shape_of(self._labels)
+        if shapes == self._shapes:
             return
-        rows = count_rows("features", features)
-        if rows % 2:
-            raise InputError(f"found an odd batch of {rows} rows, wanted an even one: adjacent rows form pairs")
-        check_one_per_row("labels", labels, rows)
-        top[0].reshape(rows // 2, *features[1:])
-        top[1].reshape(rows // 2, *features[1:])
-        top[2].reshape(rows // 2, *labels[1:])
-        self._shapes = features, labels
+        pairs, spare = divmod(count_rows("features", features), 2)
+        if spare:
+            raise InputError(f"found an odd batch of {features[0]} rows, wanted an even one: adjacent rows form pairs")
+        check_one_per_row("labels", labels, features[0])
+        self._even.reshape(pairs, *features[1:])
+        self._odd.reshape(pairs, *features[1:])
+        self._sim.reshape(pairs, *labels[1:])
+        self._shapes, self._width = shapes, math.prod(features[1:])
+        self._unzip, self._rezip = (over_rows(move, pairs, pairs * self._width) for move in (unzip, rezip))
 
     def compute(self, bottom: Blobs, top: Blobs) -> None:
-        labels = bottom[1].data.ravel()
+        labels, rows = self._labels.data.ravel(), self._features.data.ravel()
         check_labels(labels)
-        flag_same(labels[::2], labels[1::2], top[2].data.ravel())
-        _move(unzip, bottom[0].data, top[0].data, top[1].data)
+        flag_same(labels[::2], labels[1::2], self._sim.data.ravel())
+        if self._unzip(self._width, rows, self._even.data.ravel(), self._odd.data.ravel()):
+            self.refuse_in_training(rows)
 
     def propagate(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         if propagate_down[0]:
-            _move(rezip, bottom[0].diff, top[0].diff, top[1].diff)
+            self._rezip(self._width, self._features.diff.ravel(), self._even.diff.ravel(), self._odd.diff.ravel())
         if propagate_down[1]:
-            bottom[1].diff.fill(0)
-
-
-def _move(direction: Callable[..., None], rows: np.ndarray, even: np.ndarray, odd: np.ndarray) -> None:
-    pairs = len(even)
-    over_rows(direction, pairs, rows.size)(even.size // pairs, rows.ravel(), even.ravel(), odd.ravel())
+            self._labels.diff.fill(0.0)

@@ -19,13 +19,13 @@ def total_cost(
         slopes[pair] = squared_distance(a[row], b[row])
     form, margin, positive_margin = rule[0], rule[1], rule[2]
     slopes, sim = slopes[start:stop], sim[start:stop]
-    total, faults = 0.0, 0
+    total, faults = np.float32(0), np.float32(0)
     for pair in range(sim.size):
         squared = slopes[pair]
-        faults += (not squared < np.inf) | ((sim[pair] != 0) & (sim[pair] != 1))
+        faults += squared * np.float32(0) + abs(sim[pair] * (sim[pair] - np.float32(1)))  # 0 if all is well
         cost, slopes[pair] = pair_cost(squared, sim[pair] != 0, form, margin, positive_margin)
         total += cost
-    return np.nan if faults else total
+    return float(total) if faults == 0 else np.nan
 
 
 @kernel

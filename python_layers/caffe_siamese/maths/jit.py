@@ -20,8 +20,8 @@ _FLAGS = {"fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy", "n
 # Numba renews a cached kernel when its own file changes, but not when a kernel that it calls does.
 _SOURCES = zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
 
-# Waking a thread takes some 50 microseconds, about what this many elements take.
-ELEMENTS_PER_THREAD = 2**18
+# Waking a thread and waiting for it takes about 0.1 ms, which fewer elements than this do not win back.
+ELEMENTS_PER_THREAD = 2**19
 
 
 def kernel(function: F) -> F:

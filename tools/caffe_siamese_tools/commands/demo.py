@@ -23,7 +23,7 @@ def run(options: Namespace) -> int | None:
     if status is None:
         model, dataset = load_run(folder, options.gpu), open_dataset(options.data, held_out=True)
         rows = model.embed(dataset, count_cores())
-        threshold = model.card.threshold and model.card.threshold.distance
+        threshold = model.card.threshold.distance if model.card.threshold else None
         say(f"see {folder / 'report.html'}. On all pairs of the {len(dataset):,} test images:")
         curve = scores.curve_of(dataset, rows, threshold)
         print(scores.table_text(scores.score(dataset, rows, curve, threshold=threshold)))
