@@ -120,6 +120,30 @@ def test_a_pair_list_trains_and_a_test_set_validates(faces, tmp_path):
     assert json.loads((tmp_path / "run/model.json").read_text())["threshold"]["far"] == 0.1
 
 
+def test_identities_train_while_listed_pairs_validate(faces, tmp_path):
+    other = write_identities(tmp_path / "other", 2, 2, seed=1)
+    (other / "pairs.txt").write_text("person0/00.png person0/01.png 1\nperson0/00.png person1/01.png 0\n")
+    done = command(*arguments(faces, tmp_path / "run", "--test", other / "pairs.txt", "--iterations", 5))
+    assert "layout all-pairs" in done.stderr and "1 same, 1 different" in done.stdout
+    assert "Test net output" in run("caffe", "train", "--solver", tmp_path / "run/solver.prototxt").stderr
+
+
+def test_a_model_that_the_user_put_into_a_generated_run_is_kept(faces, tmp_path):
+    cli("generate", *arguments(faces, tmp_path)[1:])
+    (tmp_path / "model.caffemodel").write_text("mine")
+    assert "would replace it" in cli(*arguments(faces, tmp_path), status=2).stderr
+    assert (tmp_path / "model.caffemodel").read_text() == "mine"
+
+
+def test_an_edit_to_the_generated_preprocessing_reaches_the_model(faces, tmp_path):
+    given = arguments(faces, tmp_path, "--iterations", 2, "--scale", 0.25)
+    cli("generate", *given[1:])
+    net = tmp_path / "train.prototxt"
+    net.write_text(net.read_text().replace("scale: 0.25", "scale: 0.03"))
+    command(*given)
+    assert json.loads((tmp_path / "model.json").read_text())["preprocessing"]["scale"] == 0.03
+
+
 def test_the_demo_learns_fashion_mnist(tmp_path):
     shown = command("demo", "--out", tmp_path, "--iterations", 200, *device()).stdout
     assert "4,995,000 same" in shown

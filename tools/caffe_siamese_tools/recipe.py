@@ -26,6 +26,8 @@ from caffe_siamese_tools.nets.trainable import make_trainable
 from caffe_siamese_tools.runtime import pb
 from caffe_siamese_tools.settings import BUILT_IN, Settings, filled
 
+TEST_PAIRS = 16
+
 
 @dataclass
 class Recipe:
@@ -90,13 +92,16 @@ def plan(given: Settings) -> Plan:
         f"values; layout {settings.layout}, {settings.iterations:,} steps of {settings.batch_size} images"
     )
 
-    feed, test_feed = _feeds(settings, preprocessing, training, validation)
+    # Listed pairs have no identities to form all pairs from.
+    listed = validation.pairs is not None and settings.layout == "all-pairs"
+    testing = dataclasses.replace(settings, layout="slice", batch_size=2 * TEST_PAIRS) if listed else settings
+    feed, test_feed = _feed(settings, preprocessing, training, True), _feed(testing, preprocessing, validation, False)
     identities = len(training.identities) * (TURNS if settings.turns else 1) * bool(settings.identification_weight)
     recipe = Recipe(
         given,
         settings,
         to_text(siamese_net(tower, settings, feed, blob_counts, training=True, identities=identities)),
-        to_text(siamese_net(tower, settings, test_feed, blob_counts, training=False)),
+        to_text(siamese_net(tower, testing, test_feed, blob_counts, training=False)),
         to_text(tower.deploy(preprocessing.shape)),
         to_text(solver_for(settings, test_feed["test_batches"])),
         ModelCard(preprocessing, tower.feature, settings.normalize),
@@ -124,31 +129,23 @@ def _datasets(settings: Settings, notes: list[str]) -> tuple[Dataset, Dataset]:
     return training, validation
 
 
-def _feeds(
-    settings: Settings, preprocessing: Preprocessing, training: Dataset, validation: Dataset
-) -> tuple[dict[str, Any], dict[str, Any]]:
-    """PairData's options in the TRAIN and the TEST net, but for those at their defaults."""
+def _feed(settings: Settings, preprocessing: Preprocessing, dataset: Dataset, training: bool) -> dict[str, Any]:
+    """PairData's options in the TRAIN or the TEST net, but for those at their defaults."""
     assert settings.batch_size
     grouped = settings.layout == "all-pairs"
-    sampling = "images_per_identity" if grouped else "same_ratio"
-    both = {
-        "source": training.source,
+    batch = min(settings.batch_size, len(dataset)) if grouped and not training else settings.batch_size
+    names = ["images_per_identity" if grouped else "same_ratio", "seed", "cache_mb"]
+    feed = {
+        "source": dataset.source,
         "root": settings.root,
         "holdout": 0.0 if settings.test else settings.holdout,
         **dataclasses.asdict(preprocessing),
-        **{name: getattr(settings, name) for name in ("batch_size", sampling, "seed", "cache_mb")},
+        "batch_size": batch,
+        **{name: getattr(settings, name) for name in names + ["mirror", "distort", "turns"] * training},
+        "test_batches": None if training else -(-min(len(dataset), MOST_HELD_IMAGES) // batch),
     }
-    if grouped and validation.pairs is not None:
-        raise InputError(f"{validation.source}: found a list of pairs; to validate on it choose another --layout")
-    batch = min(settings.batch_size, len(validation)) if grouped else settings.batch_size
-    batches = -(-min(len(validation), MOST_HELD_IMAGES) // batch)
-    feeds = (
-        {**both, **{name: getattr(settings, name) for name in ("mirror", "distort", "turns")}},
-        {**both, "source": validation.source, "batch_size": batch, "test_batches": batches},
-    )
     usual = {field.name: field.default for field in dataclasses.fields(FeedOptions) if field.name != "batch_size"}
-    train, test = ({name: value for name, value in feed.items() if value != usual.get(name)} for feed in feeds)
-    return train, test
+    return {name: value for name, value in feed.items() if value != usual.get(name)}
 
 
 def _initial_weights(start: weights.Weights, built: Any, source: str, notes: list[str]) -> bytes:

@@ -88,6 +88,14 @@ def check_room(recipe: Recipe, folder: Path, gpu: int | None) -> None:
             raise InputError(f"{folder / name}: already exists and is not part of a run; choose another --out")
 
 
+def check_room_to_train(folder: Path) -> None:
+    """Refuse results that the user put into a generated run. `train` opens its log before it writes any."""
+    if not (folder / "caffe.log").exists() and not (folder / "metrics.json").exists():
+        for name in RESULTS:
+            if (folder / name).exists():
+                raise InputError(f"{folder / name}: was not written by 'train', which would replace it; move it away")
+
+
 def store(recipe: Recipe, folder: Path, gpu: int | None) -> None:
     """Write a new run. In an existing one, which may have been moved, only point the solver at its files."""
     check_room(recipe, folder, gpu)

@@ -8,7 +8,7 @@ from typing import Sequence
 import numpy as np
 
 from caffe_siamese.errors import InputError
-from caffe_siamese.layers.base import Blobs, check_one_per_row, count_rows, shape_of
+from caffe_siamese.layers.base import Blobs, as_rows, check_one_per_row, count_rows, shape_of
 from caffe_siamese.layers.loss import PairLoss
 from caffe_siamese.maths.contrastive import total_cost, write_gradients
 from caffe_siamese.maths.jit import over_rows
@@ -43,7 +43,7 @@ class ContrastiveLoss(PairLoss):
             raise InputError(f"a has shape {a} and b has {b}, wanted as many rows and as many values in each")
         for name, shape in zip(("label_a", "label_b") if self._has_labels else ("sim",), flags):
             check_one_per_row(name, shape, pairs)
-        self._shapes = shapes
+        self._shapes, self._needs_flattening = shapes, list(map(len, shapes[:3])) != [2, 2, 1]
         self._slopes = np.zeros(pairs, np.float32)
         self._total_cost = over_rows(total_cost, pairs, math.prod(a))
         self._write_gradients = over_rows(write_gradients, pairs, math.prod(a))
@@ -61,12 +61,13 @@ class ContrastiveLoss(PairLoss):
             shapes += (label_b.shape,)
         if shapes != self._shapes:
             self._adopt(shapes)
-        sim = sim.ravel()
+        if self._needs_flattening:
+            a, b, sim = as_rows(a), as_rows(b), sim.ravel()
         if self._has_labels:
             check_labels(sim)
             check_labels(label_b.ravel())
             sim = flag_same(sim, label_b.ravel(), np.empty_like(sim))
-        total = self._total_cost(a.ravel(), b.ravel(), sim, self.rule, self._slopes)
+        total = self._total_cost(a, b, sim, self.rule, self._slopes)
         if total != total:
             _check_flags(sim)
             self.refuse_in_training(a, b)
@@ -76,9 +77,11 @@ class ContrastiveLoss(PairLoss):
         weight = self._loss.diff.item()
         if self.weight_unproven and weight:
             self.weight_unproven = False
-        a, b, slopes = self._a.data.ravel(), self._b.data.ravel(), self._slopes
-        a_diff = self._a.diff.ravel() if propagate_down[0] else np.empty_like(a)
-        b_diff = self._b.diff.ravel() if propagate_down[1] else np.empty_like(b)
+        a, b, slopes = self._a.data, self._b.data, self._slopes
+        a_diff = self._a.diff if propagate_down[0] else np.empty_like(a)
+        b_diff = self._b.diff if propagate_down[1] else np.empty_like(b)
+        if self._needs_flattening:
+            a, b, a_diff, b_diff = map(as_rows, (a, b, a_diff, b_diff))
         self._write_gradients(a, b, slopes, weight / len(slopes), a_diff, b_diff)
         if propagate_down[2]:
             self._sim.diff.fill(0.0)

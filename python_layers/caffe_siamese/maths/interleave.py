@@ -2,30 +2,29 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
-from caffe_siamese.maths.jit import inlined, kernel
+from caffe_siamese.maths.jit import inlined, is_finite, kernel
 
 
 @inlined
-def _copy(source: np.ndarray, target: np.ndarray) -> Any:
-    """Returns 0, or NaN if a value is not finite. The loop is several times as fast as Numba's slice assignment."""
-    fault = np.float32(0)
+def _copy(source: np.ndarray, target: np.ndarray) -> bool:
+    """Returns whether all is finite. The loop is several times as fast as Numba's slice assignment."""
+    finite = True
     for k in range(target.size):
         target[k] = value = source[k]
-        fault += value - value
-    return fault
+        finite &= is_finite(value)
+    return finite
 
 
 @kernel
-def unzip(start: int, stop: int, width: int, rows: np.ndarray, even: np.ndarray, odd: np.ndarray) -> float:
-    """Returns 0, or NaN if a value is not finite."""
-    fault = 0.0
+def unzip(start: int, stop: int, width: int, rows: np.ndarray, even: np.ndarray, odd: np.ndarray) -> int:
+    """Returns how many rows hold a NaN or an infinity."""
+    faults = 0
     for at in range(start * width, stop * width, width):
-        fault += _copy(rows[2 * at :], even[at : at + width]) + _copy(rows[2 * at + width :], odd[at : at + width])
-    return fault
+        faults += not _copy(rows[2 * at :], even[at : at + width])
+        faults += not _copy(rows[2 * at + width :], odd[at : at + width])
+    return faults
 
 
 @kernel

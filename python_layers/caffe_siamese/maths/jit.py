@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Callable, TypeVar, cast
 
 import numba
+import numpy as np
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -19,6 +20,8 @@ _FLAGS = {"fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy", "n
 
 # Numba renews a cached kernel when its own file changes, but not when a kernel that it calls does.
 _SOURCES = zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
+
+_INFINITY = np.float32(np.inf)
 
 # Waking a thread and waiting for it takes about 0.1 ms, which fewer elements than this do not win back.
 ELEMENTS_PER_THREAD = 2**19
@@ -36,6 +39,12 @@ def kernel(function: F) -> F:
 def inlined(function: F) -> F:
     """Mark a scalar function to be compiled into the kernels that call it, so that their loops vectorise."""
     return cast(F, numba.njit(inline="always", **_FLAGS)(function))
+
+
+@inlined
+def is_finite(value: Any) -> bool:
+    """A comparison, because the compiler may fold tricks like `value - value` to 0."""
+    return abs(value) < _INFINITY
 
 
 @lru_cache(maxsize=None)

@@ -18,22 +18,20 @@ from caffe_siamese_tools.settings import Settings
 from caffe_siamese_tools.training.crew import Crew
 
 # With fewer images each, the solver's update, which every worker repeats, eats the gain.
-IMAGES_PER_WORKER = 32
+IMAGES_PER_WORKER, IMAGES_PER_LENET_WORKER = 16, 64
 _RANK_COUNTS = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
 _NEEDS_MPI = "needs mpi4py and an MPI runtime: install this project with its 'mpi' extra"
 _STOPS = (signal.SIGINT, signal.SIGTERM)
 _SET_PARENT_DEATH_SIGNAL = 1
 
 
-def launched_ranks() -> int | None:
-    """How many ranks mpiexec or Slurm started, if one of them started this process."""
-    return next((int(os.environ[name]) for name in _RANK_COUNTS if name in os.environ), None)
-
-
-def join_crew() -> Crew:
-    ranks = launched_ranks() or 1
-    if ranks == 1:
+def join_crew(workers: int | None = None) -> Crew:
+    """The ranks that mpiexec or Slurm started, unless just one of `workers` is asked for."""
+    ranks = next((int(os.environ[name]) for name in _RANK_COUNTS if name in os.environ), 1)
+    if 1 in (ranks, workers):
         return Crew()
+    if workers not in (None, ranks):
+        raise InputError(f"found --workers {workers} under a launcher that started {ranks} ranks; leave it out")
     if not find_spec("mpi4py"):
         raise InputError(f"training on {ranks} ranks {_NEEDS_MPI}")
     from caffe_siamese_tools.training.mpi import MpiCrew
@@ -52,7 +50,8 @@ def _mpiexec() -> str | None:
 def default_workers(settings: Settings, gpu: int | None) -> int:
     if gpu is not None or not _mpiexec():
         return 1
-    return max(1, min(count_cores(), (settings.batch_size or 0) // IMAGES_PER_WORKER))
+    fewest = IMAGES_PER_LENET_WORKER if settings.backbone == "lenet" else IMAGES_PER_WORKER
+    return max(1, min(count_cores(), (settings.batch_size or 0) // fewest))
 
 
 def run_workers(count: int, arguments: list[str]) -> int:

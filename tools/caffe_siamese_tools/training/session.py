@@ -24,37 +24,38 @@ def train(given: Settings, folder: Path, gpu: int | None, workers: int | None, a
 
     To use more `workers`, it runs the command line `arguments` again on each.
     """
-    crew = launch.join_crew()
-    with crew.ending_all_on_error(), ExitStack() as stack:
+    crew = launch.join_crew(workers)
+    with crew.ending_all_on_error(), ExitStack() as lock:
         with crew.together():
             if crew.rank == 0:
-                stack.enter_context(run_folder.locked(folder))
-            recipe, notes = run_folder.stored_recipe(folder, given), []
-            if recipe and (folder / "metrics.json").exists():
-                if crew.rank == 0:
-                    run_folder.store(recipe, folder, gpu)
-                    say(f"{folder} is already trained")
-                finished = True
-            else:
-                finished = False
-                if not recipe:
-                    planned = plan(given)
-                    recipe, notes = planned.recipe, planned.notes
-                run_folder.check_room(recipe, folder, gpu)
-        if not finished:
-            workers = 1 if launch.launched_ranks() else workers or launch.default_workers(recipe.chosen, gpu)
-            if workers > 1:
-                stack.close()  # the first worker takes the lock
-                return launch.run_workers(workers, arguments)
+                lock.enter_context(run_folder.locked(folder))
+            recipe, notes = _recipe(given, folder, gpu)
+            finished = (folder / "metrics.json").exists()
+        if finished:
             if crew.rank == 0:
-                for note in notes:
-                    say(note)
-            if stop := _train_here(recipe, folder, crew, gpu):
-                return 128 + stop
+                run_folder.store(recipe, folder, gpu)
+                say(f"{folder} is already trained")
+        elif crew.size == 1 and (workers := workers or launch.default_workers(recipe.chosen, gpu)) > 1:
+            lock.close()  # the first worker takes it
+            return launch.run_workers(workers, arguments)
+        elif stop := _train_here(recipe, notes, folder, crew, gpu):
+            return 128 + stop
     return 0 if crew.rank else None
 
 
-def _train_here(recipe: Recipe, folder: Path, crew: Crew, gpu: int | None) -> int:
+def _recipe(given: Settings, folder: Path, gpu: int | None) -> tuple[Recipe, list[str]]:
+    if stored := run_folder.stored_recipe(folder, given):
+        run_folder.check_room_to_train(folder)
+        return stored, []
+    planned = plan(given)
+    run_folder.check_room(planned.recipe, folder, gpu)
+    return planned.recipe, planned.notes
+
+
+def _train_here(recipe: Recipe, notes: list[str], folder: Path, crew: Crew, gpu: int | None) -> int:
+    if crew.rank == 0:
+        for note in notes:
+            say(note)
     # A second BLAS thread gains Caffe's layers little or nothing, and NumPy's would compete with it.
     with tempfile.TemporaryDirectory(prefix="caffe-siamese-") as scratch, threadpool_limits(1):
         with crew.together():

@@ -1,0 +1,70 @@
+"""The commands of the README and the docs run, on small files of the names they use. Their links lead somewhere."""
+
+import re
+import shlex
+import shutil
+from importlib.util import find_spec
+
+import cv2
+import pytest
+
+from support import COMMAND, ROOT, command, run, write_image
+from support_nets import fc, inputs, layer, random_weights, write
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PROGRAMS = {"caffe-siamese": COMMAND, "caffe": ["caffe"], "mpiexec": ["mpiexec"]}
+EXTRAS = {"export": "onnx", "mpiexec": "mpi4py", "--workers": "mpi4py"}
+
+
+def commands(page):
+    """Those that start with one of PROGRAMS. The ones that start with tools/ are what runs this suite."""
+    blocks = re.findall(r"```sh\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+    lines = (shlex.split(line, comments=True) for line in "".join(blocks).replace("\\\n", "").splitlines())
+    return [words for words in lines if words and words[0] in PROGRAMS]
+
+
+@pytest.fixture
+def desk(faces, trained, tmp_path):
+    """A folder with everything that the pages speak of."""
+    shutil.copytree(trained, tmp_path / "RUN")
+    for name in ("faces", "DATA"):
+        shutil.copytree(faces, tmp_path / name)
+    picture = cv2.imread(str(faces / "person0/00.png"))
+    for name in ("a", "b", "lfw/Al/Al_0001", "lfw/Al/Al_0002", "lfw/Bo/Bo_0001"):
+        write_image(tmp_path / f"{name}.jpg", picture := picture[::-1] + 9)
+    write(tmp_path, "10 1\n" + "Al 1 2\nAl 1 Bo 1\n" * 10, "pairs.txt")
+    for net, weights in [("deploy", "face"), ("ResNet-50-deploy", "ResNet-50-model")]:
+        path = write(tmp_path, inputs(data=(1, 3, 8, 8)) + fc("feature", "data"), f"{net}.prototxt")
+        random_weights(path, tmp_path / f"{weights}.caffemodel")
+    shutil.copy(tmp_path / "face.caffemodel", tmp_path / "fork.caffemodel")
+    fork = inputs(data=(2, 3, 8, 8), label=(2,)) + fc("feature", "data")
+    fork += layer("Identity2Verify", "pairs", "feature label", "a b sim") + layer("ContrastiveLoss", "loss", "a b sim")
+    write(tmp_path, fork, "train.prototxt")
+    write(tmp_path, 'net: "train_stock.prototxt" max_iter: 2 lr_policy: "fixed" solver_mode: CPU', "solver.prototxt")
+    return tmp_path
+
+
+@pytest.mark.parametrize("page", filter(commands, PAGES), ids=lambda page: page.name)
+def test_commands_run(page, desk):
+    runnable = [words for words in commands(page) if all(find_spec(EXTRAS.get(word, "re")) for word in words)]
+    if not runnable:
+        pytest.skip("they all need an extra that is not installed")
+    for program, *words in runnable:
+        brief = ["--iterations", 3] if "--out" in words and {"train", "generate"} & set(words) else []
+        done = run(*PROGRAMS[program], *words, *brief, cwd=desk)
+        assert done.stdout or done.stderr
+
+
+def test_help_names_every_documented_command():
+    used = {words[1] for page in PAGES for words in commands(page) if words[0] == "caffe-siamese"}
+    assert used <= set(re.findall(r"^    (\w+)", command("--help").stdout, re.MULTILINE))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, section in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if section:
+            titles = re.findall(r"^#+ (.*)", path.read_text(encoding="utf-8"), re.MULTILINE)
+            assert section in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
