@@ -16,7 +16,7 @@ from pathlib import Path
 
 from common import command, verdict
 
-TRAINING = ["--turns", "--iterations", "14000"]
+TRAINING = ["--turns", "--resize", "area", "--batch-size", "128", "--iterations", "10000"]
 RECIPES = {"pairs": [], "softmax": ["--verification-weight", "0", "--identification-weight", "1"]}
 
 

@@ -92,6 +92,6 @@ def choose_schedule(settings: Settings, dataset: Dataset) -> Settings:
     seen = np.clip(60 * images, 20_000, 80_000 if lenet else 1_000_000)
     settings = filled(settings, iterations=int(np.clip(seen // settings.batch_size, 1, seen // 32)))
     assert settings.iterations and settings.batch_size
-    rate = LEARNING_RATES[settings.solver] * (0.1 if settings.weights else 3 if settings.backbone == "convnet" else 1)
+    rate = LEARNING_RATES[settings.solver] * (0.1 if settings.weights else 2 if settings.backbone == "convnet" else 1)
     repeats = settings.iterations * settings.batch_size / images
     return filled(settings, learning_rate=float(f"{rate:.3g}"), distort=1.0 if repeats > 3 else 0.0)

@@ -33,9 +33,11 @@ class _Chain:
         self.add(layer("Pooling", name, [self.top], pooling_param={"pool": "MAX", "kernel_size": 2, "stride": 2}))
 
     def standardize(self) -> None:
+        """BatchNorm, its learnt scale and shift, and a ReLU."""
         memory = {"moving_average_fraction": STATISTICS_MEMORY}
         self.in_place("BatchNorm", "norm", param=frozen(3), batch_norm_param=memory)
         self.in_place("Scale", "scale", scale_param={"bias_term": True})
+        self.in_place("ReLU", "relu")
 
 
 def _lenet(chain: _Chain, side: int) -> None:
@@ -59,29 +61,20 @@ def _deepid2(chain: _Chain, side: int) -> None:
 
 
 def _convnet(chain: _Chain, side: int) -> None:
-    """Stages that each halve the map, down to 4 x 4 or so.
+    """Stages that each halve the map, down to about 4 x 4, then one more convolution.
 
-    Caffe's BatchNorm, ReLU and pooling cost more than its convolutions on a large map, so stages shrink
-    the map first and normalise after.
+    Caffe's BatchNorm and ReLU are slow on a large map, so a stage pools first. A large image is also strided.
     """
-    stage, outputs = 1, 32
+    stage = 1
     while side > 5:
-        chain.convolve(
-            f"conv{stage}",
-            outputs,
-            5 if stage == 1 else 3,
-            pad=[2 if stage == 1 else 1],
-            bias_term=False,
-            stride=[2 if stage == 1 else 1],
-        )
-        if stage > 1:
-            chain.pool(f"pool{stage}")
+        step = 2 if stage == 1 and side >= 40 else 1
+        outputs = min(16 << stage, 256)
+        chain.convolve(f"conv{stage}", outputs, 2 * step + 1, pad=[step], stride=[step], bias_term=False)
+        chain.pool(f"pool{stage}")
         chain.standardize()
-        chain.in_place("ReLU", "relu")
-        stage, outputs, side = stage + 1, min(2 * outputs, 256), -(-side // 2)
+        stage, side = stage + 1, -(-side // (2 * step))
     chain.convolve(f"conv{stage}", 128, 3, pad=[1], bias_term=False)
     chain.standardize()
-    chain.in_place("ReLU", "relu")
 
 
 @dataclass(frozen=True)
