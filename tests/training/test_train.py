@@ -8,7 +8,7 @@ import signal
 import numpy as np
 import pytest
 
-from support import cli, command, device, run, write_identities, write_image
+from support import COMMAND, cli, command, device, refusal, run, write_identities, write_image
 from support_training import STEPS, arguments, assert_same_result, flat, last_weights, start
 
 
@@ -73,6 +73,18 @@ def test_a_failed_write_or_a_damaged_snapshot_loses_nothing(faces, straight, tmp
     assert {path: path.read_bytes() for path in before} == before
     assert "trying an older one" in command(*again).stderr
     assert_same_result(folder, straight)
+
+
+@pytest.mark.parametrize("free", [1.5, 0.5])  # in models: too little for a snapshot, and for the model itself
+def test_a_full_temporary_folder_is_reported(free, faces, straight, tmp_path):
+    if run("unshare", "-rm", "true", status=None).returncode:
+        pytest.skip("a small disk needs a mount namespace")
+    size = int(free * (straight / "model.caffemodel").stat().st_size) + 2**16
+    (tmp_path / "small").mkdir()
+    on_small_disk = ["unshare", "-rm", "sh", "-c", f'mount -t tmpfs -o size={size} tmpfs "$TMPDIR" && "$@"', "sh"]
+    words = arguments(faces, tmp_path / "run", "--iterations", 2)
+    done = run(*on_small_disk, *COMMAND, *words, env={"TMPDIR": str(tmp_path / "small")}, status=2)
+    assert done.stderr.endswith("No space left on device\n")
 
 
 def test_a_finished_run_is_left_alone(faces, straight):
@@ -142,6 +154,51 @@ def test_an_edit_to_the_generated_preprocessing_reaches_the_model(faces, tmp_pat
     net.write_text(net.read_text().replace("scale: 0.25", "scale: 0.03"))
     command(*given)
     assert json.loads((tmp_path / "model.json").read_text())["preprocessing"]["scale"] == 0.03
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new", "words"),
+    [
+        ("solver", '"poly"', '"cosine"', "lr_policy 'cosine'"),
+        ("solver", '"poly"', '"step"', "stepsize 0"),
+        ("solver", '"SGD"', '"RMSProp"', "momentum"),
+        ("solver", "max_iter", "# max_iter", "max_iter 0"),
+        ("solver", "/train.prototxt", "/mine.prototxt", "the run's own nets"),
+        ("train", '"ReLU"', '"Relu"', "'Relu'"),
+    ],
+)
+def test_a_slip_in_an_edit_is_refused_before_caffe_aborts(name, old, new, words, faces, tmp_path):
+    cli("generate", *arguments(faces, tmp_path)[1:])
+    path = tmp_path / f"{name}.prototxt"
+    path.write_text(path.read_text().replace(old, new))
+    message = refusal(*arguments(faces, tmp_path))
+    assert path.name in message and words in message
+
+
+def test_a_snapshot_of_another_solver_is_refused(faces, straight, tmp_path):
+    folder = shutil.copytree(straight, tmp_path / "run")
+    (folder / "metrics.json").unlink()
+    solver = folder / "solver.prototxt"
+    solver.write_text(solver.read_text().replace('"SGD"', '"Adam"'))
+    assert "edited since" in refusal(*arguments(faces, folder, "--iterations", STEPS))
+
+
+def test_weights_added_to_the_solver_are_loaded_and_stay(faces, straight, tmp_path):
+    given = arguments(faces, tmp_path, "--iterations", 1, "--learning-rate", 0)
+    cli("generate", *given[1:])
+    solver = tmp_path / "solver.prototxt"
+    edited = solver.read_text() + f'weights: "{straight}/model.caffemodel"\n'
+    solver.write_text(edited)
+    command(*given)
+    assert solver.read_text() == edited
+    np.testing.assert_array_equal(flat(tmp_path / "model.caffemodel"), flat(straight / "model.caffemodel"))
+
+
+def test_a_run_folder_is_named_in_utf8_whatever_the_locale(faces, tmp_path):
+    no_locale = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+    command(*arguments(faces, tmp_path / "läuft", "--iterations", 2), env=no_locale)
+    run("caffe", "train", "--solver", tmp_path / "läuft/solver.prototxt")
+    assert "not UTF-8" in refusal(*arguments(faces, tmp_path / "l\udce4uft"))
 
 
 def test_the_demo_learns_fashion_mnist(tmp_path):

@@ -1,10 +1,17 @@
 """Data-parallel training on real MPI."""
 
+import fcntl
 import os
+import pty
+import re
 import shutil
 import signal
+import struct
+import subprocess
 import sys
+import termios
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -81,6 +88,48 @@ def test_a_stopped_job_leaves_no_rank_and_resumes_with_one_worker(fate, faces, t
     assert not (tmp_path / "metrics.json").exists()
     done = command(*arguments(faces, tmp_path, "--iterations", STEPS, "--workers", 1))
     assert "resuming from step" in done.stderr and "equal error rate" in done.stdout
+
+
+def test_a_stop_while_workers_start_is_quiet_and_leaves_nothing(faces, tmp_path):
+    words = [*COMMAND, *map(str, arguments(faces, tmp_path / "run", "--workers", 2))]
+    process = subprocess.Popen(words, stdout=subprocess.PIPE, env={**os.environ, "TMPDIR": str(tmp_path)})
+    while len(ranks_of(tmp_path / "run")) < 2:
+        assert process.poll() is None
+    process.send_signal(signal.SIGINT)
+    assert (process.communicate(timeout=60)[0], process.returncode) == (b"", 130)
+    assert not list(tmp_path.glob("caffe-siamese-*"))
+
+
+def test_a_mistake_in_mid_training_ends_all_workers_with_its_cause(faces, tmp_path):
+    data = shutil.copytree(faces, tmp_path / "data")
+    process = start(data, tmp_path / "run", "--workers", 2, "--cache-mb", 0)
+    shutil.rmtree(data / "person1")
+    said = process.communicate(timeout=60)[1]
+    assert process.returncode == 2
+    causes = [line for line in said.splitlines() if line.startswith("caffe-siamese:")]
+    assert causes and all("person1" in line for line in causes), said
+
+
+def test_workers_import_nothing_from_the_working_directory(faces, tmp_path):
+    (tmp_path / "random.py").write_text("raise SystemExit('imported')")
+    script = Path(sys.executable).with_name("caffe-siamese")
+    run(script, *arguments(faces, "run", "--iterations", 2, "--workers", 2), cwd=tmp_path)
+    assert (tmp_path / "run/metrics.json").exists()
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_the_whole_progress_bar_fits_80_columns(workers, faces, tmp_path):
+    screen, terminal = pty.openpty()
+    fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("4H", 24, 80, 0, 0))
+    words = [*COMMAND, *map(str, arguments(faces, tmp_path, "--iterations", 5, "--workers", workers))]
+    shown = b""
+    with subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=terminal), open(screen, "rb", 0) as file:
+        os.close(terminal)
+        with suppress(OSError):  # how a terminal says that it has ended
+            while chunk := file.read(4096):
+                shown += chunk
+    bar = [line for line in shown.decode().splitlines() if line.startswith("100%")][-1].rstrip()
+    assert len(bar) < 80 and re.search(r"left, loss .*, same .*, different .*, val. error [\d.]+%$", bar)
 
 
 def test_under_mpiexec_one_rank_reports_results_and_mistakes(faces, tmp_path):

@@ -9,7 +9,7 @@ from typing import Any
 from tqdm import tqdm
 
 # Set for workers, whose stderr is a pipe even when it ends at a terminal.
-SHOW_PROGRESS = "CAFFE_SIAMESE_PROGRESS"
+PROGRESS_COLUMNS = "CAFFE_SIAMESE_PROGRESS_COLUMNS"
 
 
 def printable(text: str) -> str:
@@ -28,8 +28,22 @@ def error_line(error: Exception) -> str:
     return printable(f"caffe-siamese: {error}")
 
 
+def terminal_columns() -> int:
+    """The width of the terminal that stderr leads to, or 0 if it leads elsewhere."""
+    if sys.stderr.isatty():
+        return os.get_terminal_size(sys.stderr.fileno()).columns or 80
+    return int(os.environ.get(PROGRESS_COLUMNS, 0))
+
+
 def progress_bar(title: str, total: int, *, initial: int = 0, hidden: bool = False) -> Any:
     """Shown only on a terminal."""
-    shown = not hidden and (sys.stderr.isatty() or os.environ.get(SHOW_PROGRESS))
-    layout = "{desc} {percentage:3.0f}%|{bar}| {remaining} left{postfix}"
-    return tqdm(desc=title, total=total, initial=initial, disable=not shown, bar_format=layout, smoothing=0.02)
+    columns = terminal_columns()
+    return tqdm(
+        desc=title and f"{title} ",
+        total=total,
+        initial=initial,
+        disable=hidden or not columns,
+        ncols=columns - 1,
+        bar_format="{desc}{percentage:3.0f}%|{bar}| {remaining} left{postfix}",
+        smoothing=0.02,
+    )

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -24,7 +26,16 @@ finally:
     if _user_level is None:
         del os.environ[_LOG_LEVEL]
 
-__all__ = ["caffe", "check_gpu", "load_net_text", "pb", "run_apart", "use_device"]
+__all__ = [
+    "caffe",
+    "check_gpu",
+    "check_room_to_save",
+    "load_net_text",
+    "pb",
+    "python_running",
+    "run_apart",
+    "use_device",
+]
 
 _FATAL = re.compile(r"^F\d{4}[^\]]*\] (.*)|^(\w*Error: .*)", re.MULTILINE)
 
@@ -37,12 +48,24 @@ def load_net_text(text: str, phase: int) -> Any:
         return caffe.Net(str(path), phase)
 
 
+def check_room_to_save(net: Any, folder: Path, copies: int = 1) -> None:
+    """Caffe aborts if the disk fills while it writes a net's weights."""
+    needed = 2**16 + copies * sum(4 * blob.count for layer in net.layers for blob in layer.blobs)
+    if shutil.disk_usage(folder).free < needed:
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(folder))
+
+
+def python_running(code: str) -> list[str]:
+    """A command that runs `code` with this process's modules. A plain -c or -m would prefer the working directory's."""
+    return [sys.executable, "-c", f"import sys; sys.path[:] = {sys.path!a}; {code}"]
+
+
 def run_apart(code: str, *arguments: str) -> str | None:
     """Run pycaffe `code` in a process of its own, since a failed check in Caffe aborts. Returns why it failed."""
-    prelude = "import resource, sys, caffe; resource.setrlimit(resource.RLIMIT_CORE, (0, 0)); "
+    prelude = "import resource, caffe; resource.setrlimit(resource.RLIMIT_CORE, (0, 0)); "
     done = subprocess.run(
-        [sys.executable, "-c", prelude + code, *arguments],
-        env={**os.environ, _LOG_LEVEL: "0", "PYTHONPATH": os.pathsep.join(sys.path)},
+        [*python_running(prelude + code), *arguments],
+        env={**os.environ, _LOG_LEVEL: "0"},
         capture_output=True,
         encoding="utf-8",
         errors="replace",

@@ -5,13 +5,14 @@ from __future__ import annotations
 import errno
 import os
 import tempfile
+from pathlib import Path
 from typing import Any, Container, Dict, List, Mapping
 
 import numpy as np
 from google.protobuf.message import DecodeError
 
 from caffe_siamese.errors import InputError, first_few
-from caffe_siamese_tools.runtime import pb
+from caffe_siamese_tools.runtime import check_room_to_save, pb
 
 Weights = Dict[str, List[np.ndarray]]  # each layer's blobs, by the layer's name
 MAX_BYTES = 2**31 - 1  # protobuf's limit
@@ -92,6 +93,7 @@ def assign(fitted: Weights, net: Any) -> None:
 def serialize(net: Any, only: Container[str] | None = None) -> bytes:
     """A `caffe.Net` as a caffemodel, perhaps of `only` some layers."""
     with tempfile.NamedTemporaryFile() as file:
+        check_room_to_save(net, Path(file.name).parent)
         net.save(file.name)
         model = pb.NetParameter.FromString(file.read())  # Caffe does not notice a write that is cut short
     if len(model.layer) != len(net.layers):

@@ -9,11 +9,13 @@ import signal
 import subprocess
 import sys
 import sysconfig
+import tempfile
 from importlib.util import find_spec
 
 from caffe_siamese.errors import InputError
 from caffe_siamese_tools.cores import count_cores
-from caffe_siamese_tools.messages import SHOW_PROGRESS, say
+from caffe_siamese_tools.messages import PROGRESS_COLUMNS, say, terminal_columns
+from caffe_siamese_tools.runtime import python_running
 from caffe_siamese_tools.settings import Settings
 from caffe_siamese_tools.training.crew import Crew
 
@@ -59,10 +61,21 @@ def run_workers(count: int, arguments: list[str]) -> int:
     mpiexec = _mpiexec()
     if not mpiexec:
         raise InputError(f"--workers {count} {_NEEDS_MPI}")
-    command = [mpiexec, "-n", str(count), sys.executable, "-m", "caffe_siamese_tools", *arguments]
-    environment = {**os.environ, SHOW_PROGRESS: "1" if sys.stderr.isatty() else ""}
+    worker = python_running("import caffe_siamese_tools.__main__")
+    with tempfile.TemporaryDirectory(prefix="caffe-siamese-") as scratch:  # a killed worker cannot tidy its own
+        environment = {**os.environ, "TMPDIR": scratch, PROGRESS_COLUMNS: str(terminal_columns())}
+        return _supervise([mpiexec, "-n", str(count), *worker, *arguments], environment)
+
+
+def _supervise(command: list[str], environment: dict[str, str]) -> int:
     job = subprocess.Popen(
-        command, stdin=subprocess.DEVNULL, env=environment, start_new_session=True, preexec_fn=_die_with_parent
+        command,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        errors="replace",
+        env=environment,
+        start_new_session=True,
+        preexec_fn=_die_with_parent,
     )
     received = []
 
@@ -73,9 +86,10 @@ def run_workers(count: int, arguments: list[str]) -> int:
 
     for number in _STOPS:
         signal.signal(number, pass_on)
-    status = job.wait()
-    if received:
+    output, status = job.communicate()[0], job.returncode
+    if received and status:  # a worker stopped outside the training loop just dies, which the launcher calls a crash
         return 128 + received[0]
+    print(output, end="", file=sys.stderr if status else sys.stdout, flush=True)
     if status not in (0, 2):
         say("caffe-siamese: a worker died; the same command resumes from the last snapshot")
     return status if status >= 0 else 1

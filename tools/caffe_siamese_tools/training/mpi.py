@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import traceback
 from contextlib import contextmanager
@@ -56,3 +57,4 @@ class MpiCrew(Crew):
     def _abort(self, message: str, status: int) -> None:
         print(message, file=sys.stderr, flush=True)
         self._world.Abort(status)
+        os._exit(status)  # MPICH's Abort returns, and leaves the killing to the launcher

@@ -35,9 +35,9 @@ def train(given: Settings, folder: Path, gpu: int | None, workers: int | None, a
             if crew.rank == 0:
                 run_folder.store(recipe, folder, gpu)
                 say(f"{folder} is already trained")
-        elif crew.size == 1 and (workers := workers or launch.default_workers(recipe.chosen, gpu)) > 1:
+        elif crew.size == 1 and (count := workers or launch.default_workers(recipe.chosen, gpu)) > 1:
             lock.close()  # the first worker takes it
-            return launch.run_workers(workers, arguments)
+            return launch.run_workers(count, arguments)
         elif stop := _train_here(recipe, notes, folder, crew, gpu):
             return 128 + stop
     return 0 if crew.rank else None

@@ -21,7 +21,7 @@ from google.protobuf.message import DecodeError
 from caffe_siamese.errors import InputError
 from caffe_siamese_tools import files
 from caffe_siamese_tools.messages import say
-from caffe_siamese_tools.nets.solver import SNAPSHOTS
+from caffe_siamese_tools.nets.solver import SNAPSHOTS, utf8_name
 from caffe_siamese_tools.runtime import pb
 from caffe_siamese_tools.training.learner import Learner
 
@@ -47,7 +47,7 @@ def save(folder: Path, learner: Learner, progress: dict[str, Any]) -> None:
         state = pb.SolverState.FromString(state_bytes)
     except DecodeError:
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), tempfile.gettempdir()) from None
-    state.learned_net = str(model_path)  # for `caffe train --snapshot`
+    state.learned_net = utf8_name(model_path)  # for `caffe train --snapshot`
     files.write(model_path, model)
     files.write(state_path, state.SerializeToString())
     with files.replacing(ours) as file:
@@ -60,15 +60,24 @@ def save(folder: Path, learner: Learner, progress: dict[str, Any]) -> None:
             path.unlink()
 
 
+def _history_sizes(state: Any) -> list[int]:
+    return [len(blob.data) for blob in state.history]
+
+
 def restore(folder: Path, learner: Learner) -> dict[str, Any] | None:
     """Continue `learner` from the newest snapshot that can be read, and return its progress."""
     saved = _steps_saved(folder)
+    if not saved:
+        return None
+    wanted = _history_sizes(pb.SolverState.FromString(learner.snapshot()[1]))
     for steps in saved:
         model_path, state_path, ours = _paths(folder, steps)
         try:
             state = pb.SolverState.FromString(state_path.read_bytes())
             if state.iter != steps or not state.HasField("current_step"):  # the file's last field
                 raise ValueError(f"{state_path.name} is cut short")
+            if _history_sizes(state) != wanted:  # Caffe would abort
+                raise ValueError("the net or the solver's type has been edited since")
             with np.load(ours, allow_pickle=False) as stored:
                 arrays = (stored[f"arr_{index}"] for index in range(len(stored.files)))
                 average = {name: [next(arrays) for _ in blobs] for name, blobs in learner.average.items()}

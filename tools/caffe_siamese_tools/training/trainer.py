@@ -68,7 +68,7 @@ class Trainer:
         images = TRAINED_PER_VALIDATED * len(self._validation.sample)
         interval = max(-(-last // MOST_VALIDATIONS), images // learner.feed.options.batch_size)
         health, readings, saved_at = Health(last), [], time.monotonic()
-        with progress_bar("training", last, initial=learner.steps, hidden=self._crew.rank > 0) as bar:
+        with progress_bar("", last, initial=learner.steps, hidden=self._crew.rank > 0) as bar:
             while learner.steps < last:
                 learner.step()
                 readings.append(self._gauge.read())
@@ -78,10 +78,11 @@ class Trainer:
                 if validating:
                     self._validate()
                 if validating or learner.steps % -(-last // CURVE_POINTS) == 0:
-                    bar.set_postfix_str(self._record(readings), refresh=False)
+                    status = self._record(readings)
+                    bar.set_postfix_str(status.replace("validation", "val."), refresh=False)  # to fit 80 columns
                     readings.clear()
                     if validating and bar.disable:
-                        self._tell(f"step {learner.steps:,} of {last:,}: {self._status}")
+                        self._tell(f"step {learner.steps:,} of {last:,}: {status}")
                 bar.update()
                 stop = int(self._crew.gather(np.array([self._stop_signal]))[0].max())
                 if self._crew.rank == 0 and (validating or stop or time.monotonic() - saved_at > SNAPSHOT_SECONDS):
@@ -90,8 +91,8 @@ class Trainer:
                 if stop:
                     self._tell(f"stopped at step {learner.steps:,}; the same command resumes")
                     return stop
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        for number in _STOPS:
+            signal.signal(number, signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL)
         return 0
 
     def _tell(self, message: str) -> None:
@@ -103,10 +104,10 @@ class Trainer:
         columns = (column[~np.isnan(column)] for column in np.array(readings).T)
         means = [float(column.mean()) if column.size else None for column in columns]
         self._progress["training"].append({"step": self._learner.steps, **dict(zip(Reading._fields, means))})
-        parts = [f"{name} {mean:.3f}" for name, mean in zip(Reading._fields, means) if mean is not None]
+        shown = zip(("loss {:.3f}", "same {:.2f}", "different {:.2f}"), means)
+        parts = [form.format(mean) for form, mean in shown if mean is not None]
         parts += [f"validation error {entry['eer']:.2%}" for entry in self._progress["validation"][-1:]]
-        self._status = ", ".join(parts)
-        return self._status
+        return ", ".join(parts)
 
     def _validate(self) -> None:
         """Measure the averaged weights, and keep them as the model if none were better."""
