@@ -44,7 +44,7 @@ def desk(faces, trained, tmp_path):
     return tmp_path
 
 
-@pytest.mark.parametrize("page", filter(commands, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(commands, PAGES)), ids=lambda page: page.name)
 def test_commands_run(page, desk):
     runnable = [words for words in commands(page) if all(find_spec(EXTRAS.get(word, "re")) for word in words)]
     if not runnable:

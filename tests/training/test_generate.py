@@ -116,6 +116,7 @@ def test_the_backbone_and_its_input_follow_from_the_data(identities, shape, expe
         (["--batch-size", 5000], "training images"),
         (["--backbone", "lenet", "--size", 8], "at least 16"),
         (["--margin", "wide"], "--margin"),
+        (["--positive-margin", 1.2], "below the margin"),
         (["--far", 1e-6], "too small to measure"),
         (["--verification-weight", 0], "nothing would be learnt"),
         (["--feature", "x"], "--backbone FILE"),

@@ -39,10 +39,11 @@ def choose_layout(settings: Settings, dataset: Dataset) -> Settings:
     ]:
         if listed and needed:
             raise InputError(f"{dataset.source}: found a list of pairs, but {flag} wants identities")
-    if settings.layout != "all-pairs":
-        return filled(settings, margin=1.0, positive_margin=0.0)
-    settings = filled(settings, margin=1.2)
-    return filled(settings, positive_margin=round((settings.margin or 0) / 3, 6))
+    grouped = settings.layout == "all-pairs"
+    margin = (1.2 if grouped else 1.0) if settings.margin is None else settings.margin
+    if 0 < margin <= (settings.positive_margin or 0):
+        raise InputError(f"--positive-margin is {settings.positive_margin:g}, wanted it below the margin, {margin:g}")
+    return filled(settings, margin=margin, positive_margin=round(margin / 3, 6) if grouped else 0.0)
 
 
 def choose_input(settings: Settings, dataset: Dataset) -> Settings:
