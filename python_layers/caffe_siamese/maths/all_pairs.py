@@ -7,6 +7,7 @@ import numpy as np
 from caffe_siamese.maths.jit import kernel
 from caffe_siamese.maths.labels import same_identity
 from caffe_siamese.maths.pair_cost import pair_cost, squared_distance
+from caffe_siamese.maths.product import product
 
 # |a|² + |b|² - 2ab loses a digit for each tenth that it is below |a|² + |b|². Pairs closer than this
 # share are worked out from their difference instead.
@@ -31,7 +32,7 @@ class AllPairs:
         self._rows = rows.copy()  # the caller's may be a view of a blob, which dangles once that grows
         with np.errstate(invalid="ignore", over="ignore"):  # the caller reports a loss that is not finite
             self._centred = centred = rows - rows.mean(axis=0)  # distances stay, and fewer pairs are close
-            self._slopes = centred @ centred.T
+            self._slopes = product(centred, centred.T)
         self._close = np.empty(self._slopes.shape, np.bool_)
         sums = np.zeros((2, 4))
         _score(rows, labels, rule, self._slopes.diagonal().copy(), self._slopes, self._close, sums)
@@ -49,7 +50,7 @@ class AllPairs:
             out = diff[part.start - wanted.start : part.stop - wanted.start]
             laplacian = np.empty_like(self._slopes[part])
             _weigh(start, self._slopes[part], self._close[part], weights, laplacian)
-            np.matmul(laplacian, self._centred, out=out)
+            product(laplacian, self._centred, out)
             _add_close_pairs(start, self._rows, self._slopes[part], self._close[part], weights, out)
 
 
