@@ -85,7 +85,7 @@ def plot(traces: dict[str, np.ndarray], path: str) -> None:
     axes.xaxis.set_major_formatter(ScalarFormatter())
     axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     axes.grid(alpha=0.25)
-    axes.legend(frameon=False)
+    axes.legend(frameon=False, loc="lower left", fontsize="small")
     figure.savefig(path, dpi=110)
 
 

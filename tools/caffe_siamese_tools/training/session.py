@@ -56,8 +56,9 @@ def _train_here(recipe: Recipe, notes: list[str], folder: Path, crew: Crew, gpu:
     if crew.rank == 0:
         for note in notes:
             say(note)
-    # A second BLAS thread gains Caffe's layers little or nothing, and NumPy's would compete with it.
-    with tempfile.TemporaryDirectory(prefix="caffe-siamese-") as scratch, threadpool_limits(1):
+    # Workers have a core each, and LeNet's products are too small to gain from more.
+    threads = 1 if crew.size > 1 or recipe.chosen.backbone == "lenet" else None
+    with tempfile.TemporaryDirectory(prefix="caffe-siamese-") as scratch, threadpool_limits(threads):
         with crew.together():
             device = None if gpu is None else gpu + crew.local_rank
             use_device(device)
