@@ -93,8 +93,9 @@ def refusal(tmp_path):
         shutil.copy(support.ROOT / name, root / name)
 
     def run(*command, **env):
+        before = list(root.glob(".venv/**"))
         done = support.run(root / "tools/run", *command, status=2, env={"CAFFE_SOURCE": "", **env}, cwd=tmp_path)
-        assert not done.stdout and not (root / ".venv").exists()
+        assert not done.stdout and list(root.glob(".venv/**")) == before
         return done.stderr.splitlines()[-1]
 
     return run
