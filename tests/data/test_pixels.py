@@ -45,6 +45,7 @@ def test_exif_rotation_is_applied(mixed):
 
 @pytest.mark.parametrize("channels, mean", [(1, [100]), (3, [10, 100, 200]), (3, [50])])
 @pytest.mark.parametrize("crop", [0, 11])
+@pytest.mark.native_data
 def test_equals_image_data(mixed, channels, mean, crop):
     wanted = native(
         "ImageData",
@@ -60,6 +61,7 @@ def test_equals_image_data(mixed, channels, mean, crop):
 
 
 @pytest.mark.parametrize("flags", [[], ["--gray"], ["--encoded", "--encode_type=png"], ["--gray", "--encode_type=jpg"]])
+@pytest.mark.native_data
 def test_an_lmdb_reads_as_in_caffes_data_layer(tmp_path, mixed, flags):
     database = tmp_path / "db"
     support.run(
@@ -74,6 +76,7 @@ def test_an_lmdb_reads_as_in_caffes_data_layer(tmp_path, mixed, flags):
     assert len(open_dataset(str(database / "data.mdb"))) == 6  # a second reader in one process
 
 
+@pytest.mark.native_data
 def test_a_mean_file_is_subtracted_as_in_image_data(tmp_path, faces):
     listing, mean = tmp_path / "list.txt", tmp_path / "mean.binaryproto"
     listing.write_text("".join(f"{faces}/person{n}/00.png {n}\n" for n in range(4)))

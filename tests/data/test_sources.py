@@ -67,6 +67,7 @@ def test_a_path_that_the_system_refuses():
         open_dataset("x" * 300)
 
 
+@pytest.mark.native_data
 def test_an_lmdb_cut_short_is_refused(tmp_path, faces):
     (tmp_path / "list.txt").write_text("person0/00.png 0\n" * 30)
     support.run("convert_imageset", f"{faces}/", tmp_path / "list.txt", tmp_path / "db")
