@@ -25,6 +25,7 @@ def run(path, **values):
     return {name: value.copy() for name, value in net.forward().items()}
 
 
+@pytest.mark.native_data
 def test_a_forks_net_loads_its_weights_and_trains_on_whole_pairs(faces, tmp_path):
     lines = [f"person{person}/{image:02}.png {person}" for person in range(6) for image in range(2)]
     listed = write(tmp_path, "\n".join(lines), "list.txt")
