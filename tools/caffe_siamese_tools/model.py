@@ -19,8 +19,8 @@ from caffe_siamese_tools.embedding import batch_size, embed
 from caffe_siamese_tools.forked import forked_map
 from caffe_siamese_tools.model_card import ModelCard
 from caffe_siamese_tools.nets import graph, weights
-from caffe_siamese_tools.nets.prototxt import MAX_BYTES, parse
-from caffe_siamese_tools.runtime import caffe, load_net_text, pb, use_device
+from caffe_siamese_tools.nets.prototxt import MAX_BYTES, parse_run_net
+from caffe_siamese_tools.runtime import caffe, load_net_text, use_device
 
 File = Union[str, "os.PathLike[str]"]
 _BATCHES = 4  # between two updates of the progress bar, and in one worker's task
@@ -102,9 +102,9 @@ def load_run(run: File, gpu: int | None = None, caffemodel: File | None = None) 
 
 def _check_deploy(text: str, card: ModelCard, path: Path) -> None:
     """Catch the likely slips of an edit, on which Caffe would abort. A trial in another process takes too long."""
-    net, types = parse(text, pb.NetParameter(), path), set(caffe.layer_type_list())
+    net = parse_run_net(text, path)
     for layer in net.layer:
-        if layer.type not in types or layer.type == "Python":
+        if layer.type == "Python":
             raise InputError(f"{path}: layer {layer.name!r} has type {layer.type!r}, wanted one of stock Caffe's")
     inputs = [*net.input, *(top for layer in net.layer if layer.type == "Input" for top in layer.top)]
     for blob in graph.inputs_of(net.layer):

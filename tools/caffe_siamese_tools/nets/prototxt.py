@@ -72,6 +72,15 @@ def parse(text: str, message: Any, path: object, **options: Any) -> Any:
         raise InputError(f"{path}: cannot be parsed: {str(error)[:160]}") from None
 
 
+def parse_run_net(text: str, name: object) -> Net:
+    """One of a run's own nets, which the user may have edited. Caffe would abort on an unknown layer type."""
+    net, types = parse(text, pb.NetParameter(), name), set(caffe.layer_type_list())
+    for layer in net.layer:
+        if layer.type not in types:
+            raise InputError(f"{name}: layer {layer.name!r} has type {layer.type!r}, which this Caffe does not know")
+    return net
+
+
 def read_net(path: str) -> NetFile:
     text = read_text(path, MAX_BYTES, errors="surrogateescape")  # Caffe lets comments be in any encoding
     outside, places, has_comments = _survey(text, path)

@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 
 from caffe_siamese import team
-from caffe_siamese.errors import InputError
 from caffe_siamese_tools import run_folder
 from caffe_siamese_tools.nets import weights
 from caffe_siamese_tools.nets.parts import is_ours, to_text
-from caffe_siamese_tools.nets.prototxt import parse
+from caffe_siamese_tools.nets.prototxt import parse, parse_run_net
 from caffe_siamese_tools.nets.solver import check_solver
 from caffe_siamese_tools.recipe import Recipe, feed_options
 from caffe_siamese_tools.runtime import caffe, check_room_to_save, load_net_text, pb
@@ -21,21 +20,13 @@ from caffe_siamese_tools.training.crew import Crew
 AVERAGED_SHARE = 0.1  # the average reaches back over about this share of the steps so far
 
 
-def _checked_net(text: str, name: str) -> Any:
-    net, types = parse(text, pb.NetParameter(), name), set(caffe.layer_type_list())
-    for layer in net.layer:
-        if layer.type not in types:
-            raise InputError(f"{name}: layer {layer.name!r} has type {layer.type!r}, which this Caffe does not know")
-    return net
-
-
 class Learner:
     """Works in the folder `scratch`, and so leaves the run folder alone."""
 
     def __init__(self, recipe: Recipe, scratch: Path, crew: Crew, gpu: int | None = None) -> None:
-        self.definition = _checked_net(recipe.train, "train.prototxt")
+        self.definition = parse_run_net(recipe.train, "train.prototxt")
         feed_options(recipe.train, "train.prototxt")
-        _checked_net(recipe.deploy, "deploy.prototxt")
+        parse_run_net(recipe.deploy, "deploy.prototxt")
         self._scratch, self._crew = scratch, crew
         for name, content in run_folder.contents(recipe, scratch, gpu).items():
             (scratch / name).write_bytes(content)
