@@ -10,13 +10,13 @@ import numpy as np
 
 from caffe_siamese.data.cache import ImageCache
 from caffe_siamese.data.sampling import DRAWS_PER_ROW, Groups
-from caffe_siamese_tools.cli import FASHION_MNIST
-from caffe_siamese_tools.embedding import embed
+from caffe_siamese_tools.cli.parser import FASHION_MNIST
+from caffe_siamese_tools.model.embedding import embed
 from caffe_siamese_tools.nets import weights
 from caffe_siamese_tools.nets.backbones import built_in
 from caffe_siamese_tools.nets.parts import inner_product, param_specs, to_text
-from caffe_siamese_tools.recipe import Recipe, plan
-from caffe_siamese_tools.settings import Settings
+from caffe_siamese_tools.run.recipe import Recipe, plan
+from caffe_siamese_tools.run.settings import Settings
 from caffe_siamese_tools.training.crew import Crew
 from caffe_siamese_tools.training.learner import Learner
 

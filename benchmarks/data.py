@@ -18,7 +18,7 @@ import numpy as np
 
 from caffe_siamese.data.sampling import Groups
 from caffe_siamese.data.sources import open_dataset
-from caffe_siamese_tools.runtime import caffe, load_net_text
+from caffe_siamese_tools.system.pycaffe import caffe, load_net_text
 from common import side_by_side, verdict
 
 LINES, IDENTITIES = 1_000_000, 100_000

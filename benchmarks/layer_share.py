@@ -18,7 +18,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Callable
 
-from caffe_siamese_tools.runtime import caffe, use_device
+from caffe_siamese_tools.system.pycaffe import caffe, use_device
 from common import verdict
 
 WARM_UP_STEPS = 2

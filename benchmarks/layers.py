@@ -12,7 +12,7 @@ from typing import Callable
 
 import numpy as np
 
-from caffe_siamese_tools.runtime import caffe, load_net_text
+from caffe_siamese_tools.system.pycaffe import caffe, load_net_text
 from common import side_by_side, verdict
 
 SHAPES = [(64, 2), (128, 160), (256, 512), (1024, 512), (4096, 512), (4096, 2048)]

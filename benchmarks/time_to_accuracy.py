@@ -24,9 +24,9 @@ from threadpoolctl import threadpool_limits
 import contenders
 from caffe_siamese.data.dataset import Dataset
 from caffe_siamese.data.sources import open_dataset
-from caffe_siamese_tools.cli import FASHION_MNIST
-from caffe_siamese_tools.cores import count_cores
+from caffe_siamese_tools.cli.parser import FASHION_MNIST
 from caffe_siamese_tools.evaluation.all_pairs import all_pairs_curve
+from caffe_siamese_tools.system.processes import count_cores
 from common import verdict
 
 SEEDS = 1, 2, 3

@@ -19,9 +19,9 @@ from pathlib import Path
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from caffe_siamese_tools.cli import FASHION_MNIST
-from caffe_siamese_tools.recipe import plan
-from caffe_siamese_tools.settings import Settings
+from caffe_siamese_tools.cli.parser import FASHION_MNIST
+from caffe_siamese_tools.run.recipe import plan
+from caffe_siamese_tools.run.settings import Settings
 from caffe_siamese_tools.training.health import Gauge
 from caffe_siamese_tools.training.launch import join_crew
 from caffe_siamese_tools.training.learner import Learner

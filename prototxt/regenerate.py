@@ -6,13 +6,13 @@ from pathlib import Path
 
 from google.protobuf import text_format
 
-from caffe_siamese_tools import files
-from caffe_siamese_tools.cli import FASHION_MNIST
+from caffe_siamese_tools.cli.parser import FASHION_MNIST
 from caffe_siamese_tools.nets.parts import to_text
 from caffe_siamese_tools.nets.solver import placed
-from caffe_siamese_tools.recipe import plan
-from caffe_siamese_tools.runtime import pb
-from caffe_siamese_tools.settings import LAYOUTS, Settings
+from caffe_siamese_tools.run.recipe import plan
+from caffe_siamese_tools.run.settings import LAYOUTS, Settings
+from caffe_siamese_tools.system import files
+from caffe_siamese_tools.system.pycaffe import pb
 
 HEADER = "# Made by prototxt/regenerate.py. From the repository root: tools/run caffe train --solver {}\n"
 

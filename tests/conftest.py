@@ -14,7 +14,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    from caffe_siamese_tools.runtime import use_device
+    from caffe_siamese_tools.system.pycaffe import use_device
 
     support.GPU = config.getoption("--gpu")
     use_device(support.GPU)

@@ -8,7 +8,7 @@ import numpy as np
 
 from caffe_siamese.data.dataset import numbered
 from caffe_siamese.data.idx import Arrays
-from caffe_siamese_tools.runtime import caffe, load_net_text
+from caffe_siamese_tools.system.pycaffe import caffe, load_net_text
 
 
 def labels_of(sizes):

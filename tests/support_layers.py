@@ -6,7 +6,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 import support
-from caffe_siamese_tools.runtime import caffe, load_net_text
+from caffe_siamese_tools.system.pycaffe import caffe, load_net_text
 
 SEEDS = st.integers(0, 2**32 - 1)
 ROW_SHAPES = st.lists(st.integers(1, 6), max_size=3).map(tuple) | st.tuples(st.integers(7, 200))

@@ -4,7 +4,7 @@ import numpy as np
 from google.protobuf import text_format
 
 import support
-from caffe_siamese_tools.runtime import caffe, pb
+from caffe_siamese_tools.system.pycaffe import caffe, pb
 
 OLD_INPUT = 'input: "image" input_dim: 10 input_dim: 3 input_dim: 12 input_dim: 10\n'
 

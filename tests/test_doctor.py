@@ -10,7 +10,7 @@ import pytest
 
 import caffe_siamese
 import support
-from caffe_siamese_tools import doctor
+from caffe_siamese_tools.cli import doctor
 
 PLUGIN = str(Path(caffe_siamese.__file__).parents[1])
 

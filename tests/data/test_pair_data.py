@@ -7,7 +7,7 @@ import support
 from caffe_siamese.data.feed import Feed, FeedOptions
 from caffe_siamese.errors import InputError
 from caffe_siamese.team import ALONE, Team
-from caffe_siamese_tools.runtime import caffe, pb
+from caffe_siamese_tools.system.pycaffe import caffe, pb
 from support_data import batches, pair_data, write_idx
 
 LAYOUTS = ["groups", "adjacent", "halves"]

@@ -13,7 +13,7 @@ import support
 from caffe_siamese.data.augmentation import Augmentation
 from caffe_siamese.data.preprocessing import Preprocessing
 from caffe_siamese.data.sources import open_dataset
-from caffe_siamese_tools.runtime import caffe
+from caffe_siamese_tools.system.pycaffe import caffe
 from support_data import batches, pair_data
 
 # One EXIF entry: the orientation is 6, so the stored image wants a quarter turn clockwise.

@@ -16,9 +16,9 @@ import caffe_siamese_tools
 import support
 from caffe_siamese.data.preprocessing import Preprocessing
 from caffe_siamese.errors import InputError
-from caffe_siamese_tools import model as model_module
-from caffe_siamese_tools.forked import forked_map
-from caffe_siamese_tools.runtime import pb
+from caffe_siamese_tools.model import embedder as model_module
+from caffe_siamese_tools.system.forked import forked_map
+from caffe_siamese_tools.system.pycaffe import pb
 from support import cli, refusal
 
 
@@ -163,7 +163,7 @@ def test_workers_are_other_processes_and_may_die():
 def test_workers_end_with_a_killed_parent():
     """`run` returns only when every process that holds its pipes is gone."""
     job = "lambda _: (os.kill(parent, 9), time.sleep(700))"
-    setup = "import os, time; from caffe_siamese_tools.forked import forked_map; parent = os.getpid()"
+    setup = "import os, time; from caffe_siamese_tools.system.forked import forked_map; parent = os.getpid()"
     support.run(sys.executable, "-c", f"{setup}; list(forked_map({job}, range(2), 2))", status=-9)
 
 

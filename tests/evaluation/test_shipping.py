@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 import support
 from caffe_siamese.data.preprocessing import Preprocessing
 from caffe_siamese.errors import InputError
-from caffe_siamese_tools.model import Model
-from caffe_siamese_tools.model_card import ModelCard
+from caffe_siamese_tools.model.embedder import Model
 from caffe_siamese_tools.nets.backbones import BACKBONES, built_in
 from caffe_siamese_tools.nets.parts import to_text
-from caffe_siamese_tools.runtime import caffe, load_net_text
+from caffe_siamese_tools.run.card import ModelCard
+from caffe_siamese_tools.system.pycaffe import caffe, load_net_text
 
 SHAPE = 3, 25, 26
 BARE_CAFFE = """import sys; sys.modules["caffe_siamese"] = None; import caffe
@@ -80,7 +80,7 @@ def forward(model, blob):
 
 def check_export(model, onnxruntime):
     """On another batch size and other values than export's own check."""
-    from caffe_siamese_tools.export.onnx_model import export
+    from caffe_siamese_tools.model.onnx_export import export
 
     blob = np.random.default_rng(1).normal(size=(5, *model.card.preprocessing.shape)).astype(np.float32)
     session = onnxruntime.InferenceSession(export(model)[0], providers=["CPUExecutionProvider"])
@@ -109,7 +109,7 @@ def test_an_onnx_file_alone_gives_the_runs_embeddings(manual, onnxruntime):
 
 
 def test_an_export_that_disagrees_is_not_written(trained, tmp_path, onnxruntime, monkeypatch):
-    from caffe_siamese_tools.export.operators import OPERATORS
+    from caffe_siamese_tools.model.onnx_operators import OPERATORS
 
     for kind in ("ReLU", "PReLU"):
         monkeypatch.setitem(OPERATORS, kind, OPERATORS["TanH"])

@@ -8,7 +8,7 @@ import pytest
 
 import support
 import support_layers as nets
-from caffe_siamese_tools.runtime import caffe
+from caffe_siamese_tools.system.pycaffe import caffe
 
 Blob = caffe._caffe.Blob
 INPUTS = {"a": np.eye(4, 3), "b": np.ones((4, 3)), "sim": [0, 1, 0, 1], "labels": [0, 0, 1, 2]}

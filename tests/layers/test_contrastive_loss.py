@@ -4,7 +4,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 import support_layers as nets
-from caffe_siamese_tools.runtime import caffe
+from caffe_siamese_tools.system.pycaffe import caffe
 from support_layers import assert_close, build, features, layer, native_loss, pair_loss, step
 
 

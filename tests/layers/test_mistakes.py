@@ -6,7 +6,7 @@ import pytest
 import support
 import support_layers as nets
 from caffe_siamese.errors import InputError
-from caffe_siamese_tools.runtime import caffe
+from caffe_siamese_tools.system.pycaffe import caffe
 from support_layers import all_pairs_loss, build, layer, ours, pair_loss, step
 
 ONES = np.ones((4, 3))

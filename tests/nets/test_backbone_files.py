@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from caffe_siamese.errors import InputError
-from caffe_siamese_tools.nets.imported import ImportedNet
-from caffe_siamese_tools.runtime import caffe
-from caffe_siamese_tools.settings import LAYOUTS, ImageSettings
+from caffe_siamese_tools.importing.imported import ImportedNet
+from caffe_siamese_tools.run.settings import LAYOUTS, ImageSettings
+from caffe_siamese_tools.system.pycaffe import caffe
 from support_nets import OLD_INPUT, conv, fc, generate, inputs, layer, layers_of, python, random_weights, write
 
 PINNED = "batch_norm_param { use_global_stats: true }"

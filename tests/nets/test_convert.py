@@ -5,7 +5,7 @@ import pytest
 import yaml
 
 import support
-from caffe_siamese_tools.runtime import caffe
+from caffe_siamese_tools.system.pycaffe import caffe
 from support_nets import conv, convert, fc, inputs, layer, layers_of, python, random_weights, write
 
 PAIRS = layer("Identity2Verify", "pairs", "fc label", "a b sim", "slice_param { axis: 0 }")

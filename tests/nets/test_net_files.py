@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 
 import support
 from caffe_siamese.errors import InputError
-from caffe_siamese_tools.convert import conversion
-from caffe_siamese_tools.nets.imported import ImportedNet
+from caffe_siamese_tools.importing import conversion
+from caffe_siamese_tools.importing.imported import ImportedNet
 from caffe_siamese_tools.nets.weights import fit, read_weights
-from caffe_siamese_tools.runtime import caffe, pb
+from caffe_siamese_tools.system.pycaffe import caffe, pb
 from support_nets import OLD_INPUT, conv, convert, fc, inputs, layer, layers_of, random_weights, write
 
 NET = OLD_INPUT + conv("conv", "image") + fc("fc", "conv")

@@ -8,8 +8,8 @@ import pytest
 
 from caffe_siamese_tools.nets.prototxt import parse
 from caffe_siamese_tools.nets.weights import read_weights
-from caffe_siamese_tools.runtime import caffe, pb, run_apart
-from caffe_siamese_tools.settings import LAYOUTS
+from caffe_siamese_tools.run.settings import LAYOUTS
+from caffe_siamese_tools.system.pycaffe import caffe, pb, run_apart
 from support import cli, device, refusal, run, write_identities
 
 SMALL = ["--batch-size", 16, "--channels", 1, "--size", 16]

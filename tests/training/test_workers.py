@@ -41,8 +41,8 @@ def test_workers_take_the_steps_that_one_would(workers, options, faces, tmp_path
 def test_batch_norm_statistics_agree_on_all_ranks(faces, tmp_path):
     script = f"""
 import numpy as np, pathlib, tempfile
-from caffe_siamese_tools.recipe import plan
-from caffe_siamese_tools.settings import Settings
+from caffe_siamese_tools.run.recipe import plan
+from caffe_siamese_tools.run.settings import Settings
 from caffe_siamese_tools.training.launch import join_crew
 from caffe_siamese_tools.training.learner import Learner
 crew, recipe = join_crew(), plan(Settings(data={str(faces)!r}, backbone="convnet", batch_size=8)).recipe

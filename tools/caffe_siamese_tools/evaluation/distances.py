@@ -13,7 +13,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from caffe_siamese.maths.jit import inlined, kernel
-from caffe_siamese_tools.cores import count_cores
+from caffe_siamese_tools.system.processes import count_cores
 
 T = TypeVar("T")
 Blocks = Iterator[Tuple[int, np.ndarray]]  # a first row, and the distances from it and the rows after it

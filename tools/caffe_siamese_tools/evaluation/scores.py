@@ -15,7 +15,7 @@ from caffe_siamese_tools.evaluation import retrieval
 from caffe_siamese_tools.evaluation.all_pairs import all_pairs_curve
 from caffe_siamese_tools.evaluation.curve import Curve
 from caffe_siamese_tools.evaluation.distances import pair_distances
-from caffe_siamese_tools.model_card import Threshold
+from caffe_siamese_tools.run.card import Threshold
 
 FALSE_ACCEPT_RATES = ("1e-1", "1e-2", "1e-3", "1e-4", "1e-5", "1e-6")
 WAYS = 20

@@ -6,7 +6,7 @@ from collections import Counter
 from typing import Sequence
 
 from caffe_siamese_tools.nets.parts import Layer, Net
-from caffe_siamese_tools.runtime import pb
+from caffe_siamese_tools.system.pycaffe import pb
 
 
 def runs_in(layer: Layer, phase: int, state: object = None) -> bool:

@@ -16,7 +16,7 @@ from caffe_siamese_tools.nets.parts import (
     python_layer,
 )
 from caffe_siamese_tools.nets.tower import INPUT, Tower
-from caffe_siamese_tools.settings import Settings
+from caffe_siamese_tools.run.settings import Settings
 
 BATCHES = {"all-pairs": "groups", "identity2verify": "adjacent", "slice": "halves", "towers": "halves"}
 

@@ -9,7 +9,7 @@ import numpy as np
 import yaml
 from google.protobuf import text_format
 
-from caffe_siamese_tools.runtime import pb
+from caffe_siamese_tools.system.pycaffe import pb
 
 Layer = Any  # a LayerParameter
 Net = Any  # a NetParameter

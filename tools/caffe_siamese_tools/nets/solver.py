@@ -9,8 +9,8 @@ from typing import Any
 
 from caffe_siamese.errors import InputError
 from caffe_siamese_tools.nets.parts import to_text
-from caffe_siamese_tools.runtime import pb
-from caffe_siamese_tools.settings import SOLVERS, Settings
+from caffe_siamese_tools.run.settings import SOLVERS, Settings
+from caffe_siamese_tools.system.pycaffe import pb
 
 INITIAL_WEIGHTS = "initial.caffemodel"
 SNAPSHOTS = "snapshots"

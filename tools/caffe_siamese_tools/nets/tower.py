@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Sequence
 
 from caffe_siamese_tools.nets.parts import Layer, Net, input_layer, net_of, to_text
-from caffe_siamese_tools.runtime import caffe, load_net_text
+from caffe_siamese_tools.system.pycaffe import caffe, load_net_text
 
 INPUT = "data"
 STATISTICS_MEMORY = 0.95  # Caffe's 0.999 leaves BatchNorm's statistics a thousand steps behind the weights

@@ -12,7 +12,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from caffe_siamese.errors import InputError, first_few
-from caffe_siamese_tools.runtime import check_room_to_save, pb
+from caffe_siamese_tools.system.pycaffe import check_room_to_save, pb
 
 Weights = Dict[str, List[np.ndarray]]  # each layer's blobs, by the layer's name
 MAX_BYTES = 2**31 - 1  # protobuf's limit

@@ -13,10 +13,10 @@ import tempfile
 from importlib.util import find_spec
 
 from caffe_siamese.errors import InputError
-from caffe_siamese_tools.cores import count_cores
-from caffe_siamese_tools.messages import PROGRESS_COLUMNS, say, terminal_columns
-from caffe_siamese_tools.runtime import python_running
-from caffe_siamese_tools.settings import Settings
+from caffe_siamese_tools.run.settings import Settings
+from caffe_siamese_tools.system.messages import PROGRESS_COLUMNS, say, terminal_columns
+from caffe_siamese_tools.system.processes import count_cores
+from caffe_siamese_tools.system.pycaffe import python_running
 from caffe_siamese_tools.training.crew import Crew
 
 # With fewer images each, the solver's update, which every worker repeats, eats the gain.

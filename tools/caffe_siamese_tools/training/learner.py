@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from caffe_siamese import team
-from caffe_siamese_tools import run_folder
 from caffe_siamese_tools.nets import weights
 from caffe_siamese_tools.nets.parts import is_ours, to_text
 from caffe_siamese_tools.nets.prototxt import parse, parse_run_net
 from caffe_siamese_tools.nets.solver import check_solver
-from caffe_siamese_tools.recipe import Recipe, feed_options
-from caffe_siamese_tools.runtime import caffe, check_room_to_save, load_net_text, pb
+from caffe_siamese_tools.run import folder as run_folder
+from caffe_siamese_tools.run.recipe import Recipe, feed_options
+from caffe_siamese_tools.system.pycaffe import caffe, check_room_to_save, load_net_text, pb
 from caffe_siamese_tools.training.crew import Crew
 
 AVERAGED_SHARE = 0.1  # the average reaches back over about this share of the steps so far

@@ -6,7 +6,7 @@ import os
 import sys
 from pathlib import Path
 
-from caffe_siamese_tools.runtime import caffe
+from caffe_siamese_tools.system.pycaffe import caffe
 
 
 def log_caffe_to(path: Path) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 from mpi4py import MPI
 
 from caffe_siamese.errors import InputError
-from caffe_siamese_tools.messages import error_line
+from caffe_siamese_tools.system.messages import error_line
 from caffe_siamese_tools.training.crew import Crew
 
 

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
-from caffe_siamese_tools import run_folder
-from caffe_siamese_tools.messages import say
-from caffe_siamese_tools.recipe import Recipe, plan
-from caffe_siamese_tools.runtime import use_device
-from caffe_siamese_tools.settings import Settings
+from caffe_siamese_tools.run import folder as run_folder
+from caffe_siamese_tools.run.recipe import Recipe, plan
+from caffe_siamese_tools.run.settings import Settings
+from caffe_siamese_tools.system.messages import say
+from caffe_siamese_tools.system.pycaffe import use_device
 from caffe_siamese_tools.training import launch
 from caffe_siamese_tools.training.crew import Crew
 from caffe_siamese_tools.training.log import log_caffe_to

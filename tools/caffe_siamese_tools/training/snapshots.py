@@ -19,10 +19,10 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from caffe_siamese.errors import InputError
-from caffe_siamese_tools import files
-from caffe_siamese_tools.messages import say
 from caffe_siamese_tools.nets.solver import SNAPSHOTS, utf8_name
-from caffe_siamese_tools.runtime import pb
+from caffe_siamese_tools.system import files
+from caffe_siamese_tools.system.messages import say
+from caffe_siamese_tools.system.pycaffe import pb
 from caffe_siamese_tools.training.learner import Learner
 
 _NAME = re.compile(r"train_iter_(\d+)\.(npz|caffemodel|solverstate)")

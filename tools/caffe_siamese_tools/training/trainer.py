@@ -12,12 +12,12 @@ import numpy as np
 
 from caffe_siamese.data.sources import open_dataset
 from caffe_siamese.errors import InputError
-from caffe_siamese_tools import files
 from caffe_siamese_tools.evaluation import scores
 from caffe_siamese_tools.evaluation.curve import Curve
-from caffe_siamese_tools.messages import progress_bar, say
 from caffe_siamese_tools.nets import weights
-from caffe_siamese_tools.recipe import Recipe
+from caffe_siamese_tools.run.recipe import Recipe
+from caffe_siamese_tools.system import files
+from caffe_siamese_tools.system.messages import progress_bar, say
 from caffe_siamese_tools.training import snapshots
 from caffe_siamese_tools.training.crew import Crew
 from caffe_siamese_tools.training.health import Gauge, Health, Reading, collapse
@@ -135,7 +135,7 @@ class Trainer:
 
     def finish(self) -> None:
         """Score the best model on all the validation data, and write the threshold, report and figures."""
-        from caffe_siamese_tools.report.page import render
+        from caffe_siamese_tools.evaluation.report.page import render
 
         net, dataset, model = self._learner.deploy, self._validation.whole, self._folder / "model.caffemodel"
         self._crew.gather(np.zeros(1))  # wait until the first worker has written it

@@ -9,9 +9,9 @@ import numpy as np
 from caffe_siamese.data.cache import ImageCache
 from caffe_siamese.data.dataset import Dataset
 from caffe_siamese.data.holdout import MOST_HELD_IMAGES, hold_out
-from caffe_siamese_tools.embedding import embed
-from caffe_siamese_tools.model_card import ModelCard
-from caffe_siamese_tools.recipe import feed_options
+from caffe_siamese_tools.model.embedding import embed
+from caffe_siamese_tools.run.card import ModelCard
+from caffe_siamese_tools.run.recipe import feed_options
 from caffe_siamese_tools.training.crew import Crew
 
 

@@ -1,1 +1,0 @@
-"""Rewriting a net made for a DeepID2 fork so that it runs on stock Caffe."""

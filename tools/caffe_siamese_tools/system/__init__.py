@@ -1,0 +1,1 @@
+"""What the rest needs of the machine: pycaffe, devices, files and processes."""
