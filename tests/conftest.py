@@ -32,3 +32,15 @@ def trained(faces, tmp_path_factory):
     run = tmp_path_factory.mktemp("trained") / "run"
     support.command("train", faces, "--out", run, "--iterations", 40, "--batch-size", 16, *support.device())
     return run
+
+
+@pytest.fixture(scope="session")
+def onnxruntime():
+    pytest.importorskip("onnx")
+    return pytest.importorskip("onnxruntime")
+
+
+@pytest.fixture(scope="module")
+def scratch(tmp_path_factory):
+    """A folder for property tests, whose examples cannot each have a `tmp_path`."""
+    return tmp_path_factory.mktemp("scratch")

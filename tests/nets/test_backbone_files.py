@@ -5,7 +5,8 @@ import pytest
 
 from caffe_siamese.errors import InputError
 from caffe_siamese_tools.importing.imported import ImportedNet
-from caffe_siamese_tools.run.settings import LAYOUTS, ImageSettings
+from caffe_siamese_tools.importing.stated_input import StatedInput
+from caffe_siamese_tools.run.settings import LAYOUTS
 from caffe_siamese_tools.system.pycaffe import caffe
 from support_nets import OLD_INPUT, conv, fc, generate, inputs, layer, layers_of, python, random_weights, write
 
@@ -175,7 +176,7 @@ def test_a_deploy_net_keeps_its_test_only_layers(tmp_path):
 
 
 TRANSFORM = "transform_param { crop_size: 8 scale: 0.2 mean_value: [1, 2, 3] } "
-FROM_TRANSFORM = {"channels": 3, "mean": (1, 2, 3), "scale": 0.2}
+FROM_TRANSFORM = {"channels": 3, "mean": (1, 2, 3), "scale": 0.2, "crop": 8, "reads_images": True}
 
 
 @pytest.mark.parametrize(
@@ -183,24 +184,26 @@ FROM_TRANSFORM = {"channels": 3, "mean": (1, 2, 3), "scale": 0.2}
     [
         ('input: "data" input_shape { dim: [1, 1, 9, 7] }', {"channels": 1, "size": (9, 7)}),
         (inputs(label=(4,), data=(4, 3, 9, 7)), {"channels": 3, "size": (9, 7)}),
-        (layer("Data", "data", more=TRANSFORM), {**FROM_TRANSFORM, "size": (8, 8)}),
+        (layer("Data", "data", more=TRANSFORM), FROM_TRANSFORM),
         (
             layer("ImageData", "data", more=TRANSFORM + "image_data_param { new_height: 9 new_width: 10 }"),
-            {**FROM_TRANSFORM, "size": (9, 10), "crop": 8},
+            {**FROM_TRANSFORM, "size": (9, 10)},
         ),
         (
             layer("MemoryData", "data", more=TRANSFORM + "memory_data_param { channels: 3 height: 8 width: 8 }"),
             {**FROM_TRANSFORM, "size": (8, 8)},
         ),
         (inputs(pairs=(4, 6, 9, 7)) + layer("Slice", "s", "pairs", "data b"), {"channels": 3, "size": (9, 7)}),
-        (layer("Data", "x") + layer("Slice", "s", "x", "data b", "slice_param { slice_point: 1 }"), {"channels": 1}),
+        (
+            layer("Data", "x") + layer("Slice", "s", "x", "data b", "slice_param { slice_point: 1 }"),
+            {"channels": 1, "reads_images": True},
+        ),
         (python("Feed", "data"), {}),
     ],
 )
 def test_the_input_is_read_from_the_net(source, stated, tmp_path):
     net, _ = imported(tmp_path, source + BODY)
-    assert net.fill_in(ImageSettings()) == ImageSettings(**stated)
-    assert net.fill_in(ImageSettings(size=(5, 5))).size == (5, 5)
+    assert net.stated_input() == StatedInput(**stated)
 
 
 @pytest.mark.parametrize(
@@ -212,7 +215,6 @@ def test_the_input_is_read_from_the_net(source, stated, tmp_path):
         (DATA + layer("Flip", "f", "data", "data") + BODY, None, r"type 'Flip' \(line 2\)"),
         (DATA + python("Blur", "f", "data", "data") + BODY, None, ":2: layer 'f' needs Python"),
         (DATA + BODY + layer("PReLU", "conv", "fc"), None, ":4: layer 'conv' shares its name"),
-        (inputs(data=(1, 4, 9, 9)) + BODY, None, "4 channels"),
         (inputs(data=(1, 81)) + BODY, None, r"input of shape \(1, 81\)"),
         (DATA + BODY + layer("Eltwise", "sum", "fc conv"), None, "does not run .* layer 'sum': Check failed"),
         (DATA + BODY + layer("Concat", "twice", "fc fc", more="concat_param { axis: 0 }"), "twice", "give 4 rows"),
@@ -221,5 +223,13 @@ def test_the_input_is_read_from_the_net(source, stated, tmp_path):
 def test_a_net_that_cannot_be_a_backbone_is_refused(text, feature, cause, tmp_path):
     with pytest.raises(InputError, match=cause):
         net, _ = imported(tmp_path, text, feature)
-        net.fill_in(ImageSettings())
+        net.stated_input()
         net.tower(SHAPE)
+
+
+def test_an_input_that_is_neither_grey_nor_colour_is_refused(faces, tmp_path):
+    assert "4 channels" in generate(faces, tmp_path, inputs(data=(1, 4, 9, 9)) + BODY, status=2)
+
+
+def test_a_given_size_overrides_the_nets(faces, tmp_path):
+    assert "on 3 x 5 x 5 images" in generate(faces, tmp_path, inputs(data=(1, 3, 9, 9)) + BODY, "--size", 5)

@@ -4,21 +4,18 @@ from __future__ import annotations
 
 import tempfile
 from pathlib import Path
-from typing import Any, TypeVar
 
-from caffe_siamese.data.preprocessing import MAX_SIDE
 from caffe_siamese.errors import InputError, first_few
 from caffe_siamese_tools.importing.feature import guess, is_loss, is_normalization, trim
 from caffe_siamese_tools.importing.fork_schema import as_stock
 from caffe_siamese_tools.importing.net_file import NetFile, read_net
 from caffe_siamese_tools.importing.rewrites import Rewriter
+from caffe_siamese_tools.importing.stated_input import StatedInput, of_data_layer, of_one_image, with_shape
 from caffe_siamese_tools.nets import graph
-from caffe_siamese_tools.nets.parts import Layer, short, to_text
+from caffe_siamese_tools.nets.parts import Layer, to_text
 from caffe_siamese_tools.nets.tower import INPUT, Tower
-from caffe_siamese_tools.run.settings import ImageSettings, filled
 from caffe_siamese_tools.system.pycaffe import pb, run_apart
 
-S = TypeVar("S", bound=ImageSettings)
 _TRIAL_BATCH = 2
 _TRIAL = """net = caffe.Net(sys.argv[1], caffe.TEST); rows = (list(net.blobs[sys.argv[2]].shape) + [0])[0]
 if rows != int(sys.argv[3]): raise ValueError(f"{sys.argv[3]} images give {rows} rows, wanted one each")"""
@@ -60,25 +57,11 @@ class ImportedNet:
         self._layers, self._input, self._images = layers, inputs[0], images[0]
         self._source = graph.producer(kept, self._images)
 
-    def fill_in(self, settings: S) -> S:
-        """Add what the net says of its input to what the user has."""
-        stated = {} if self._source is None else _from_data_layer(self._source)
-        shape = graph.stated_shape(self._file.net, self._images)
-        if shape:
-            if len(shape) != 4 or not 0 < min(shape[2:]) <= max(shape[2:]) <= MAX_SIDE:
-                raise InputError(f"{self._path}: found an input of shape {shape}, wanted N x channels x height x width")
-            stated.update(channels=shape[1], size=shape[2:])
-        if self._stacked is not None:
-            each = stated.pop("channels", 0) // len(self._stacked.top)
-            if channels := (self._stacked.slice_param.slice_point or [each])[0]:
-                stated.update(channels=channels, mean=stated.get("mean", ())[:channels] or None)
-        if not settings.channels and stated.get("channels", 1) not in (1, 3):
-            raise InputError(f"{self._path}: found an input of {stated['channels']} channels, wanted grey or BGR")
-        if settings.size:
-            stated.pop("crop", None)
-        if settings.channels == 1 and len(stated.get("mean") or ()) > 1:
-            del stated["mean"]
-        return filled(settings, **stated)
+    def stated_input(self) -> StatedInput:
+        stated = StatedInput() if self._source is None else of_data_layer(self._source)
+        if shape := graph.stated_shape(self._file.net, self._images):
+            stated = with_shape(stated, shape, self._path)
+        return stated if self._stacked is None else of_one_image(stated, self._stacked)
 
     def tower(self, shape: tuple[int, int, int]) -> Tower:
         """In stock layers only, and known to run on images of `shape`."""
@@ -127,21 +110,3 @@ def _unpin(layer: Layer) -> None:
     for _, settings in layer.ListFields():
         if hasattr(settings, "engine") and settings.engine == settings.CUDNN:
             settings.ClearField("engine")  # the default is cuDNN too, where there is one
-
-
-def _from_data_layer(source: Layer) -> dict[str, Any]:
-    transform, listed = source.transform_param, source.image_data_param
-    stated: dict[str, Any] = {}
-    if listed.new_height and listed.new_width:
-        stated.update(size=(listed.new_height, listed.new_width), crop=transform.crop_size)
-    elif transform.crop_size:
-        stated.update(size=(transform.crop_size,) * 2)
-    if source.type == "ImageData":
-        stated.update(channels=3 if listed.is_color else 1)
-    elif len(transform.mean_value) == 3:
-        stated.update(channels=3)
-    if source.HasField("transform_param"):
-        stated.update(scale=short(transform.scale))
-        if not transform.mean_file:  # else the data's own mean is the nearest thing
-            stated.update(mean=tuple(map(short, transform.mean_value)) or (0.0,))
-    return stated

@@ -10,18 +10,14 @@ import onnx
 import onnxruntime
 from onnx import helper
 
-from caffe_siamese.errors import InputError, first_few
-from caffe_siamese.maths.normalize import MIN_NORM
+from caffe_siamese.errors import InputError
 from caffe_siamese_tools.model.embedder import Model
 from caffe_siamese_tools.model.embedding import embed
-from caffe_siamese_tools.model.onnx_operators import OPERATORS, Graph, Step
-from caffe_siamese_tools.nets.graph import needed_for
+from caffe_siamese_tools.model.onnx_graph import INPUT, translate
 from caffe_siamese_tools.nets.prototxt import parse
 from caffe_siamese_tools.system.pycaffe import pb
 
-OPSET, IR_VERSION = 13, 7  # of 2020, so that old runtimes read it
 TOLERANCE = 1e-4  # of an embedding's largest value, or absolute if that is below 1
-INPUT, OUTPUT = "data", "embedding"
 _TRIAL_IMAGES = 3
 
 
@@ -31,7 +27,7 @@ def export(model: Model) -> tuple[bytes, float]:
     size = _TRIAL_IMAGES, preprocessing.height, preprocessing.width, preprocessing.channels
     pixels = np.random.default_rng(0).integers(256, size=size, dtype=np.uint8)
     expected = embed(model.net, model.card, pixels.__getitem__, np.arange(_TRIAL_IMAGES))
-    content = _translate(model, expected.shape[1]).SerializeToString()
+    content = _translate(model).SerializeToString()
     blob = np.empty((_TRIAL_IMAGES, *preprocessing.shape), np.float32)
     preprocessing.fill(blob, pixels)
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
@@ -42,36 +38,10 @@ def export(model: Model) -> tuple[bytes, float]:
     return content, difference
 
 
-def _translate(model: Model, width: int) -> onnx.ModelProto:
-    card, graph, refused = model.card, Graph(), []
-    definition = parse(model.deploy, pb.NetParameter(), "deploy.prototxt")
-    values = {model.net.inputs[0]: INPUT}
-    for layer in needed_for(definition.layer, card.feature):
-        if not layer.bottom:
-            continue
-        try:
-            if layer.type not in OPERATORS:
-                raise InputError(f"{layer.name!r} ({layer.type})")
-            value = OPERATORS[layer.type](Step(graph, layer, [values[name] for name in layer.bottom], model.net))
-        except InputError as error:
-            refused.append(str(error))
-            value = INPUT
-        values.update(dict.fromkeys(layer.top, value))
-    if refused:
-        raise InputError(f"cannot export the layer {first_few(refused, 20)}; export covers {', '.join(OPERATORS)}")
-    rows = graph.add("Flatten", values[card.feature])
-    if card.normalize:
-        graph.add("Div", rows, graph.add("Max", graph.add("ReduceL2", rows, axes=[1]), np.array(MIN_NORM)))
-    graph.nodes[-1].output[0] = OUTPUT
-    inputs, outputs = (
-        [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["batch", *shape])]
-        for name, shape in [(INPUT, card.preprocessing.shape), (OUTPUT, [width])]
-    )
-    result = helper.make_model(
-        helper.make_graph(graph.nodes, definition.name or "net", inputs, outputs, graph.constants),
-        opset_imports=[helper.make_opsetid("", OPSET)],
-        ir_version=IR_VERSION,
-        producer_name="caffe-siamese",
+def _translate(model: Model) -> onnx.ModelProto:
+    card = model.card
+    result = translate(
+        parse(model.deploy, pb.NetParameter(), "deploy.prototxt"), model.net, card.feature, card.normalize
     )
     order = "BGR" if card.preprocessing.channels == 3 else "grey"
     metadata = {

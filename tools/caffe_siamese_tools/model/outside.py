@@ -8,7 +8,7 @@ from caffe_siamese_tools.importing.imported import ImportedNet
 from caffe_siamese_tools.model.embedder import Model
 from caffe_siamese_tools.nets.parts import to_text
 from caffe_siamese_tools.run.card import ModelCard
-from caffe_siamese_tools.run.settings import ImageSettings
+from caffe_siamese_tools.run.settings import ImageSettings, with_stated
 
 
 def load_outside(
@@ -22,7 +22,7 @@ def load_outside(
 ) -> Model:
     """What neither the options nor the net say is as in Caffe: BGR, no mean, scale 1."""
     net = ImportedNet(prototxt, feature, notes)
-    images = net.fill_in(images)
+    images = with_stated(images, net.stated_input())
     if not images.size:
         raise InputError(f"{prototxt}: does not state its input's size; give --size")
     preprocessing = Preprocessing(

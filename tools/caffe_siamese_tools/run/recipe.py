@@ -23,7 +23,7 @@ from caffe_siamese_tools.nets.prototxt import parse
 from caffe_siamese_tools.nets.solver import solver_for
 from caffe_siamese_tools.run import defaults
 from caffe_siamese_tools.run.card import ModelCard
-from caffe_siamese_tools.run.settings import BUILT_IN, Settings, filled
+from caffe_siamese_tools.run.settings import BUILT_IN, Settings, filled, with_stated
 from caffe_siamese_tools.system.pycaffe import pb
 
 TEST_PAIRS = 16
@@ -67,7 +67,7 @@ def plan(given: Settings) -> Plan:
     imported = None
     if settings.backbone and settings.backbone not in BUILT_IN:
         imported = ImportedNet(settings.backbone, settings.feature, notes)
-        settings = imported.fill_in(settings)
+        settings = with_stated(settings, imported.stated_input())
         if settings.weights and settings.scale is None:
             settings = filled(settings, scale=1.0)
             notes.append("pixels are centred but not scaled, as most Caffe models want; else give --mean and --scale")

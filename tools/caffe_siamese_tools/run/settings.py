@@ -8,6 +8,7 @@ import re
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from caffe_siamese.errors import InputError
 from caffe_siamese.options import FLAG, TEXT, Kind, choice, integer, number, option, several
 
 S = TypeVar("S")
@@ -104,3 +105,10 @@ def filled(settings: S, **defaults: Any) -> S:
 def flag_of(field: dataclasses.Field[Any]) -> str:
     """A setting's name on the command line."""
     return ("--no-" if field.default is True else "--") + field.name.replace("_", "-")
+
+
+def with_stated(settings: S, stated: Any) -> S:
+    if stated.channels not in (None, 1, 3) and not settings.channels:  # type: ignore[attr-defined]
+        raise InputError(f"found an input of {stated.channels} channels, wanted grey or BGR")
+    size, crop = (stated.size, stated.crop) if stated.size else (stated.crop and (stated.crop,) * 2, None)
+    return filled(settings, channels=stated.channels, size=size, crop=crop, mean=stated.mean, scale=stated.scale)
