@@ -6,7 +6,7 @@ import pytest
 import support
 from caffe_siamese.data.feed import Feed, FeedOptions
 from caffe_siamese.errors import InputError
-from caffe_siamese.team import ALONE, Team
+from caffe_siamese.workers import ALONE, WorkerGroup
 from caffe_siamese_tools.system.pycaffe import caffe, pb
 from support_data import batches, pair_data, write_idx
 
@@ -105,7 +105,7 @@ def test_a_batch_depends_on_seed_rank_and_number_alone(noise, layout):
     others = [filled(used, 8), filled(feed(seed=1), 7), filled(feed(rank=1), 7)]
     whole = filled(used, 7)[0]
     assert (filled(feed(), 7)[0] == whole).all() and all((other != whole).any() for other, _ in others)
-    teams = [type("Member", (Team,), {"rank": rank, "size": 4})() for rank in range(4)]
+    teams = [type("Member", (WorkerGroup,), {"rank": rank, "size": 4})() for rank in range(4)]
     halves = 2 if layout == "halves" else 1
     parts = [filled(feed(team=team), 7)[0].reshape(halves, -1) for team in teams]
     np.testing.assert_array_equal(np.hstack(parts), whole.reshape(halves, -1))

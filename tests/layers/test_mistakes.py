@@ -121,3 +121,24 @@ def test_a_weight_may_arrive_through_a_layer_that_reads_the_loss(loss, name, own
         net.forward()
         net.backward()
     nets.assert_close(net.blobs[name].diff, 0.3 * step(build(loss(), **GOOD), name)[1])
+
+
+NEVER_SAME = {"sim": [0, 0, 0, 0], "labels": [0, 1, 2, 3]}
+NATIVE = PAIRS + layer("ContrastiveLoss", "even odd same", "loss")
+
+
+@pytest.mark.parametrize("layers", [LOSS, ALL, NATIVE])
+def test_training_without_any_same_pair_is_stopped(layers):
+    net = build(layers, **{**GOOD, **NEVER_SAME})
+    with pytest.raises(InputError, match="no batch holds a same pair"):
+        for _ in range(200):
+            net.forward()
+
+
+@pytest.mark.parametrize("layers", [LOSS, ALL, NATIVE])
+def test_one_same_pair_or_the_test_phase_is_enough(layers):
+    once, test = build(layers, **GOOD), build(layers, caffe.TEST, **GOOD)
+    once.forward()
+    for net in once, test:
+        nets.feed(net, **NEVER_SAME)
+        assert all(np.isfinite(net.forward()["loss"]) for _ in range(300))

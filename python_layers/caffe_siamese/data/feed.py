@@ -19,7 +19,7 @@ from caffe_siamese.data.text import system_path
 from caffe_siamese.errors import InputError
 from caffe_siamese.maths.labels import check_labels
 from caffe_siamese.options import FLAG, TEXT, choice, integer, number, option
-from caffe_siamese.team import Team
+from caffe_siamese.workers import WorkerGroup
 
 MAX_BATCH = 65_536
 TURNS = 4
@@ -76,7 +76,7 @@ class FeedOptions(Augmentation, Preprocessing):
 class Feed:
     """Batch n is a function of the seed, `rank` and n. The members of a `team` each get a part of it."""
 
-    def __init__(self, options: FeedOptions, training: bool, rank: int, team: Team) -> None:
+    def __init__(self, options: FeedOptions, training: bool, rank: int, team: WorkerGroup) -> None:
         dataset = options.select(training)
         if dataset.pairs is not None:  # an image paired with itself teaches nothing
             dataset.require_both_kinds()
@@ -125,7 +125,7 @@ class Feed:
             return sampling.Groups(labels, rows, options.images_per_identity)
         return sampling.RandomPairs(labels, rows, options.same_ratio)
 
-    def _own_rows(self, team: Team) -> np.ndarray:
+    def _own_rows(self, team: WorkerGroup) -> np.ndarray:
         """The rows of a drawn batch that this member puts out, in their order. Pairs are not parted."""
         together = {"groups": 1, "listed": self.options.block}.get(self.batches, 2)
         units = np.arange(self.options.batch_size).reshape(-1, together)

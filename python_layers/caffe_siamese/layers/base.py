@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 import traceback
 from dataclasses import dataclass
-from typing import Any, ClassVar, Sequence
+from typing import Any, Callable, ClassVar, Sequence, Type, TypeVar
 
 import caffe
 import numpy as np
 
-from caffe_siamese import team
 from caffe_siamese.errors import InputError
 from caffe_siamese.options import parse_param_str
+from caffe_siamese.workers import ALONE, group_of_new_layers
 
 Blob = Any
 Blobs = Any  # Caffe's vector of blobs: it can be indexed and measured, but not iterated over
@@ -24,7 +25,7 @@ class NoOptions:
 
 
 class Layer(caffe.Layer):
-    """A subclass declares its options and blobs, and fills in `start`, `shape`, `compute` and `propagate`.
+    """A subclass declares its options and blobs, and fills in Caffe's four methods.
 
     On a GPU, touching `.data` or `.diff` copies the blob, and a view kept between calls goes stale.
     """
@@ -34,65 +35,28 @@ class Layer(caffe.Layer):
     tops: ClassVar[Sequence[str]]
     options: Any
 
-    def start(self, bottom: Blobs, top: Blobs) -> None:
-        """Once, when the net is built."""
+    def setup(self, bottom: Blobs, top: Blobs) -> None:
+        """Read the options and count the blobs. A subclass that has more to do calls this first."""
+        self.training = self.phase == caffe.TRAIN
+        self.workers = group_of_new_layers() if self.training else ALONE
+        self.options = parse_param_str(self.Options, self.param_str)
+        _check_count("bottoms", len(bottom), self.bottoms)
+        _check_count("tops", len(top), self.tops)
+        for index in range(len(top)):
+            if top[index] in bottom:
+                raise InputError(f"top {index} is also a bottom (in-place use), wanted a name of its own")
 
-    def shape(self, bottom: Blobs, top: Blobs) -> None:
+    def reshape(self, bottom: Blobs, top: Blobs) -> None:
         """Check the bottoms' shapes and set the tops'. Runs before every forward: no other effects."""
 
-    def compute(self, bottom: Blobs, top: Blobs) -> None:
+    def forward(self, bottom: Blobs, top: Blobs) -> None:
         raise NotImplementedError
 
-    def propagate(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
+    def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         """Overwrite the whole diff of each bottom that is asked for.
 
         Caffe also asks for labels, if they came through any layer that has a gradient. Theirs is zero.
         """
-
-    def setup(self, bottom: Blobs, top: Blobs) -> None:
-        try:
-            self.training = self.phase == caffe.TRAIN
-            self.team = team.current if self.training else team.ALONE
-            self.options = parse_param_str(self.Options, self.param_str)
-            _check_count("bottoms", len(bottom), self.bottoms)
-            _check_count("tops", len(top), self.tops)
-            for index in range(len(top)):
-                if top[index] in bottom:
-                    raise InputError(f"top {index} is also a bottom (in-place use), wanted a name of its own")
-            self.start(bottom, top)
-        except Exception as error:
-            self._report(error)
-            raise
-
-    def reshape(self, bottom: Blobs, top: Blobs) -> None:
-        try:
-            self.shape(bottom, top)
-        except Exception as error:
-            self._report(error)
-            raise
-
-    def forward(self, bottom: Blobs, top: Blobs) -> None:
-        try:
-            self.compute(bottom, top)
-        except Exception as error:
-            self._report(error)
-            raise
-
-    def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
-        try:
-            self.propagate(top, propagate_down, bottom)
-        except Exception as error:
-            self._report(error)
-            raise
-
-    def _report(self, error: Exception) -> None:
-        """Name the layer. Under the `caffe` binary also print the error: a CMake build aborts without a word."""
-        name = f"{type(self).__name__} layer"
-        if isinstance(error, InputError):
-            error.args = (f"{name}: {error}",)
-        if not any(getattr(sys, "argv", ())):  # an embedded Python has no arguments
-            text = error if isinstance(error, InputError) else f"{name}: {traceback.format_exc()}"
-            print(text, file=sys.stderr, flush=True)
 
     def refuse_in_training(self, *features: np.ndarray) -> None:
         """Call on a result that is not finite. Caffe would train on, and snapshot the NaNs."""
@@ -102,8 +66,39 @@ class Layer(caffe.Layer):
             raise InputError(f"found {found}, wanted finite ones; training has diverged: lower the learning rate")
 
 
+LayerClass = TypeVar("LayerClass", bound=Type[Layer])
+
+
+def reports_errors(cls: LayerClass) -> LayerClass:
+    """Decorate a layer so that its errors name it, and are seen under the `caffe` binary too."""
+    for name in ("setup", "reshape", "forward", "backward"):
+        setattr(cls, name, _reporting(getattr(cls, name)))
+    return cls
+
+
+def _reporting(method: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(method)
+    def call(layer: Layer, *blobs: Any) -> None:
+        try:
+            method(layer, *blobs)
+        except Exception as error:
+            _report(f"{type(layer).__name__} layer", error)
+            raise
+
+    return call
+
+
+def _report(name: str, error: Exception) -> None:
+    if isinstance(error, InputError):
+        error.args = (f"{name}: {error}",)
+    # Only the Python inside the `caffe` binary has no arguments. A CMake build of that aborts without a word.
+    if not any(getattr(sys, "argv", ())):
+        text = error if isinstance(error, InputError) else f"{name}: {traceback.format_exc()}"
+        print(text, file=sys.stderr, flush=True)
+
+
 def _check_count(what: str, found: int, forms: Sequence[str]) -> None:
-    counts = [form.count(",") + bool(form) for form in forms]
+    counts = [len(form.split(",")) if form else 0 for form in forms]
     if found not in counts:
         wanted = " or ".join(f"{count} ({form})" if count else "0" for count, form in zip(counts, forms))
         raise InputError(f"found {found} {what}, wanted {wanted}")

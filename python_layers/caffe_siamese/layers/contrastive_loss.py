@@ -8,13 +8,14 @@ from typing import Sequence
 import numpy as np
 
 from caffe_siamese.errors import InputError
-from caffe_siamese.layers.base import Blobs, as_rows, check_one_per_row, count_rows, shape_of
+from caffe_siamese.layers.base import Blobs, as_rows, check_one_per_row, count_rows, reports_errors, shape_of
 from caffe_siamese.layers.loss import PairLoss
 from caffe_siamese.maths.contrastive import total_cost, write_gradients
 from caffe_siamese.maths.jit import over_rows
 from caffe_siamese.maths.labels import check_labels, flag_same
 
 
+@reports_errors
 class ContrastiveLoss(PairLoss):
     """Stands in for Caffe's layer of this name (Hadsell, Chopra and LeCun 2006).
 
@@ -28,8 +29,8 @@ class ContrastiveLoss(PairLoss):
     bottoms = ("a, b, sim", "a, b, label_a, label_b")
     tops = ("loss",)
 
-    def start(self, bottom: Blobs, top: Blobs) -> None:
-        super().start(bottom, top)
+    def setup(self, bottom: Blobs, top: Blobs) -> None:
+        super().setup(bottom, top)
         self._has_labels = len(bottom) == 4
         # A net keeps its blobs for life, and looking them up again would cost a fifth of a small batch.
         self._a, self._b, self._sim, self._loss = bottom[0], bottom[1], bottom[2], top[0]
@@ -43,17 +44,17 @@ class ContrastiveLoss(PairLoss):
             raise InputError(f"a has shape {a} and b has {b}, wanted as many rows and as many values in each")
         for name, shape in zip(("label_a", "label_b") if self._has_labels else ("sim",), flags):
             check_one_per_row(name, shape, pairs)
-        self._shapes, self._needs_flattening = shapes, list(map(len, shapes[:3])) != [2, 2, 1]
+        self._shapes = shapes
+        self._needs_flattening = (len(a), len(b), len(flags[0])) != (2, 2, 1)
         self._slopes = np.zeros(pairs, np.float32)
         self._total_cost = over_rows(total_cost, pairs, math.prod(a))
         self._write_gradients = over_rows(write_gradients, pairs, math.prod(a))
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
-        """The top never changes, and `compute` sees new bottoms: an array tells its shape sooner than a blob."""
+        """The top never changes, and `forward` sees new bottoms: an array tells its shape sooner than a blob."""
 
-    def compute(self, bottom: Blobs, top: Blobs) -> None:
-        if self.weight_unproven:
-            self.check_weight(top)
+    def forward(self, bottom: Blobs, top: Blobs) -> None:
+        super().forward(bottom, top)
         a, b, sim = self._a.data, self._b.data, self._sim.data
         shapes: tuple[tuple[int, ...], ...] = (a.shape, b.shape, sim.shape)
         if self._has_labels:
@@ -68,15 +69,15 @@ class ContrastiveLoss(PairLoss):
             check_labels(label_b.ravel())
             sim = flag_same(sim, label_b.ravel(), np.empty_like(sim))
         total = self._total_cost(a, b, sim, self.rule, self._slopes)
-        if total != total:
+        if math.isnan(total):
             _check_flags(sim)
             self.refuse_in_training(a, b)
+        if self.same_pairs.watching:
+            self.same_pairs.see(len(sim), bool(sim.any()))
         self._loss.data[()] = total / (2 * len(sim))
 
-    def propagate(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
+    def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         weight = self._loss.diff.item()
-        if self.weight_unproven and weight:
-            self.weight_unproven = False
         a, b, slopes = self._a.data, self._b.data, self._slopes
         a_diff = self._a.diff if propagate_down[0] else np.empty_like(a)
         b_diff = self._b.diff if propagate_down[1] else np.empty_like(b)

@@ -6,12 +6,14 @@ import math
 from typing import Sequence
 
 from caffe_siamese.errors import InputError
-from caffe_siamese.layers.base import Blobs, Layer, check_one_per_row, count_rows, shape_of
+from caffe_siamese.layers.base import Blobs, Layer, check_one_per_row, count_rows, reports_errors, shape_of
+from caffe_siamese.layers.same_pairs import SamePairCheck
 from caffe_siamese.maths.interleave import rezip, unzip
 from caffe_siamese.maths.jit import over_rows
 from caffe_siamese.maths.labels import check_labels, flag_same
 
 
+@reports_errors
 class Identity2Verify(Layer):
     """Turns 2N labelled rows into N pairs of adjacent rows, as the DeepID2 forks' layer does.
 
@@ -21,12 +23,14 @@ class Identity2Verify(Layer):
     bottoms = ("features, labels",)
     tops = ("even rows, odd rows, sim",)
 
-    def start(self, bottom: Blobs, top: Blobs) -> None:
+    def setup(self, bottom: Blobs, top: Blobs) -> None:
+        super().setup(bottom, top)
         self._features, self._labels = bottom[0], bottom[1]
         self._even, self._odd, self._sim = top[0], top[1], top[2]
         self._shapes: object = None
+        self._same_pairs = SamePairCheck(self.training)  # for the sake of Caffe's own loss, which would not tell
 
-    def shape(self, bottom: Blobs, top: Blobs) -> None:
+    def reshape(self, bottom: Blobs, top: Blobs) -> None:
         features, labels = shapes = shape_of(self._features), shape_of(self._labels)
         if shapes == self._shapes:
             return
@@ -38,16 +42,19 @@ class Identity2Verify(Layer):
         self._odd.reshape(pairs, *features[1:])
         self._sim.reshape(pairs, *labels[1:])
         self._shapes, self._width = shapes, math.prod(features[1:])
-        self._unzip, self._rezip = (over_rows(move, pairs, pairs * self._width) for move in (unzip, rezip))
+        self._unzip = over_rows(unzip, pairs, pairs * self._width)
+        self._rezip = over_rows(rezip, pairs, pairs * self._width)
 
-    def compute(self, bottom: Blobs, top: Blobs) -> None:
+    def forward(self, bottom: Blobs, top: Blobs) -> None:
         labels, rows = self._labels.data.ravel(), self._features.data.ravel()
         check_labels(labels)
-        flag_same(labels[::2], labels[1::2], self._sim.data.ravel())
+        sim = flag_same(labels[::2], labels[1::2], self._sim.data.ravel())
+        if self._same_pairs.watching:
+            self._same_pairs.see(len(sim), bool(sim.any()))
         if self._unzip(self._width, rows, self._even.data.ravel(), self._odd.data.ravel()):
             self.refuse_in_training(rows)
 
-    def propagate(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
+    def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         if propagate_down[0]:
             self._rezip(self._width, self._features.diff.ravel(), self._even.diff.ravel(), self._odd.diff.ravel())
         if propagate_down[1]:

@@ -7,23 +7,12 @@ import numpy as np
 
 from caffe_siamese.data.feed import Feed, FeedOptions
 from caffe_siamese.errors import InputError
-from caffe_siamese.layers.base import Blobs, Layer
-from caffe_siamese.maths.jit import kernel
+from caffe_siamese.layers.base import Blobs, Layer, reports_errors
 
-_BITS = 48
-
-
-@kernel
-def _count_on(signs: np.ndarray) -> int:
-    """Return the number whose bits `signs` holds, and leave the next one there."""
-    number = 0
-    for bit in range(len(signs)):
-        number += (signs[bit] > 0) * (1 << bit)
-    for bit in range(len(signs)):
-        signs[bit] = 1 if (number + 1) >> bit & 1 else -1
-    return number
+_PLACE_VALUES = 2 ** np.arange(48)  # of the bits of the batch number
 
 
+@reports_errors
 class PairData(Layer):
     """Feeds images with their identities, or pairs with their sim.
 
@@ -35,8 +24,9 @@ class PairData(Layer):
     bottoms = ("",)
     tops = ("data, label or sim", "data, sim, label")
 
-    def start(self, bottom: Blobs, top: Blobs) -> None:
-        self.feed = feed = Feed(self.options, self.training, caffe.solver_rank(), self.team)
+    def setup(self, bottom: Blobs, top: Blobs) -> None:
+        super().setup(bottom, top)
+        self.feed = feed = Feed(self.options, self.training, caffe.solver_rank(), self.workers)
         self._gives_sim = feed.batches == "halves"
         if len(top) == 3 and not (self._gives_sim and feed.has_identities):
             raise InputError("found 3 tops, wanted 2: only halves of labelled images give both sim and label")
@@ -46,10 +36,10 @@ class PairData(Layer):
             top[1].reshape(feed.count // 2)
         # A TEST layer has the parameter too, as Caffe shares those of layers named alike. It leaves it alone.
         if self.options.resumable:
-            self.blobs.add_blob(_BITS)
+            self.blobs.add_blob(len(_PLACE_VALUES))
         self._batches_given = 0
 
-    def compute(self, bottom: Blobs, top: Blobs) -> None:
+    def forward(self, bottom: Blobs, top: Blobs) -> None:
         labels = self.feed.fill(self._next_number(), top[0].data)
         if self._gives_sim:
             top[1].data[...] = np.equal(*labels.reshape(2, -1))
@@ -60,4 +50,7 @@ class PairData(Layer):
         if not (self.training and self.options.resumable):
             self._batches_given += 1
             return self._batches_given - 1
-        return _count_on(self.blobs[0].data)
+        signs = self.blobs[0].data
+        number = int(_PLACE_VALUES[signs > 0].sum())
+        signs[...] = np.where((number + 1) & _PLACE_VALUES, 1, -1)
+        return number

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import numpy as np
 
+from caffe_siamese.maths.distances import squares_from_dots
 from caffe_siamese.maths.jit import kernel
 from caffe_siamese.maths.labels import same_identity
-from caffe_siamese.maths.pair_cost import pair_cost, squared_distance
+from caffe_siamese.maths.pair_cost import pair_cost
 from caffe_siamese.maths.product import product
 
-# |a|² + |b|² - 2ab loses a digit for each tenth that it is below |a|² + |b|². Pairs closer than this
-# share are worked out from their difference instead.
-CLOSE = np.float32(2**-8)
-
+CLOSE = 2**-8  # see `squares_from_dots`
 _BLOCK = 512  # rows of the gradient at a time, which spares a third N x N array
 
+# The rows and the columns of the table of totals.
 DIFFERENT, SAME = range(2)
 _PAIRS, _ACTIVE, _DISTANCE, _COST = range(4)
 
@@ -39,6 +38,7 @@ class AllPairs:
         self._weights = np.array([negative_weight, 1]) / np.maximum(sums[:, _ACTIVE], 1)
         self.loss = float(self._weights @ sums[:, _COST]) / 2 if np.isfinite(sums).all() else np.nan
         self.mean_distances = [total / pairs if pairs else np.nan for total, pairs in sums[:, [_DISTANCE, _PAIRS]]]
+        self.has_same_pair = sums[SAME, _PAIRS] > 0
         self.active_share = sums[:, _ACTIVE].sum() / max(sums[:, _PAIRS].sum(), 1)
 
     def write_gradient(self, wanted: slice, scale: float, diff: np.ndarray) -> None:
@@ -67,17 +67,8 @@ def _score(
     """Turn a `table` of dot products into slopes, and total each kind of ordered pair into `sums`."""
     form, margin, positive_margin, zero = rule[0], rule[1], rule[2], np.float32(0)
     for i in range(len(rows)):
-        line, is_close, norm, label = table[i], close[i], norms[i], labels[i]
-        found = 0
-        for j in range(len(rows)):
-            line[j] = norm + norms[j] - np.float32(2) * line[j]
-            is_close[j] = line[j] < CLOSE * (norm + norms[j])
-            found += is_close[j]
-        if found > is_close[i]:
-            for j in range(len(rows)):
-                if is_close[j]:
-                    line[j] = squared_distance(rows[i], rows[j])
-        line[i], is_close[i] = 0, False  # a row and itself: a same pair that costs nothing
+        line, label = table[i], labels[i]
+        squares_from_dots(rows, norms, i, 0, CLOSE, line, close[i])
         sames = active = active_sames = 0
         distances = same_distances = costs = same_costs = zero
         for j in range(len(rows)):
@@ -91,6 +82,7 @@ def _score(
             costs += zero if same else cost
             same_costs += cost if same else zero
         _tally(sums[DIFFERENT], len(rows) - sames, active, distances, costs)
+        # The row and itself were counted as a same pair, which costs nothing.
         _tally(sums[SAME], sames - 1, active_sames - (positive_margin == 0), same_distances, same_costs)
 
 

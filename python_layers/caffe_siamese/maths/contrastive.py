@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from caffe_siamese.maths.distances import squared_distance
 from caffe_siamese.maths.jit import is_finite, kernel
-from caffe_siamese.maths.pair_cost import pair_cost, squared_distance
+from caffe_siamese.maths.pair_cost import pair_cost
 
 
 @kernel
@@ -14,7 +15,7 @@ def total_cost(
 ) -> float:
     """Sum the pairs' costs and fill in their `slopes`. NaN if a distance is not finite or a sim not 0 or 1."""
     for pair in range(start, stop):
-        slopes[pair] = squared_distance(a[pair], b[pair])
+        slopes[pair] = squared_distance(a, pair, b, pair, np.float32)
     form, margin, positive_margin = rule[0], rule[1], rule[2]
     slopes, sim = slopes[start:stop], sim[start:stop]
     total, sound = np.float32(0), True
@@ -40,12 +41,11 @@ def write_gradients(
     """Set a_diff = scale · slope · (a - b) and b_diff = -a_diff."""
     width = a.shape[1]
     for pair in range(stop - 1, start - 1, -1):  # backwards, since the last rows are still in the cache
-        x, y, x_diff, y_diff = a[pair], b[pair], a_diff[pair], b_diff[pair]
         factor = np.float32(scale * slopes[pair])
         if factor == 0:  # beyond its margin: no need to read it
             for k in range(width):
-                x_diff[k] = y_diff[k] = 0
+                a_diff[pair, k] = b_diff[pair, k] = 0
         else:
             for k in range(width):
-                step = factor * (x[k] - y[k])
-                x_diff[k], y_diff[k] = step, -step
+                step = factor * (a[pair, k] - b[pair, k])
+                a_diff[pair, k], b_diff[pair, k] = step, -step

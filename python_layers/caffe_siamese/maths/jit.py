@@ -15,8 +15,7 @@ import numpy as np
 F = TypeVar("F", bound=Callable[..., Any])
 
 # Sums may be reordered, which lets them vectorise. Full fastmath would assume away the NaNs we look for.
-# Kernels allocate nothing, so they go without reference counts (_nrt), which cost more than a short row does.
-_FLAGS = {"fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy", "nogil": True, "_nrt": False}
+_FLAGS = {"fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy", "nogil": True}
 
 # Numba renews a cached kernel when its own file changes, but not when a kernel that it calls does.
 _SOURCES = zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
@@ -28,7 +27,11 @@ ELEMENTS_PER_THREAD = 2**19
 
 
 def kernel(function: F) -> F:
-    """Compile `function` on first use, and keep the result on disk if there is anywhere to write."""
+    """Compile `function` on first use, and keep the result on disk if there is anywhere to write.
+
+    In a loop over short rows, index with `rows[i, k]`: Numba counts the references of each `rows[i]`,
+    which takes longer than the row's arithmetic.
+    """
     function.__qualname__ += f"_{_SOURCES:08x}"  # names the cache file
     try:
         return cast(F, numba.njit(cache=True, **_FLAGS)(function))

@@ -40,11 +40,3 @@ def pair_cost(squared: Any, same: bool, form: Any, margin: Any, positive_margin:
         slope = _HALF / distance if distance > 0 else _ZERO
         return excess, slope if same else -slope
     return excess * excess, excess / distance if same else -excess / (distance + _NATIVE_EPSILON)
-
-
-@inlined
-def squared_distance(a: np.ndarray, b: np.ndarray) -> Any:
-    total = _ZERO
-    for k in range(a.size):
-        total += (a[k] - b[k]) * (a[k] - b[k])
-    return total

@@ -12,28 +12,21 @@ from typing import Callable, Iterator, Tuple, TypeVar
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from caffe_siamese.maths.jit import inlined, kernel
+from caffe_siamese.maths.distances import squared_distance, squares_from_dots
+from caffe_siamese.maths.jit import kernel
 from caffe_siamese_tools.system.processes import count_cores
 
 T = TypeVar("T")
 Blocks = Iterator[Tuple[int, np.ndarray]]  # a first row, and the distances from it and the rows after it
 
 _BLOCK_VALUES = 2**22
-_CANCELLED = 1e-5  # below this share of |a|² + |b|², a dot product no longer gives float32's digits
-
-
-@inlined
-def _squared(a: np.ndarray, b: np.ndarray) -> float:
-    total = 0.0
-    for k in range(a.size):
-        total += (np.float64(a[k]) - b[k]) ** 2
-    return total
+_CLOSE = 1e-5  # below this share of |a|² + |b|², a dot product no longer gives float32's digits
 
 
 @kernel
 def _listed(rows: np.ndarray, a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
     for pair in range(out.size):
-        out[pair] = np.sqrt(np.float32(_squared(rows[a[pair]], rows[b[pair]])))
+        out[pair] = np.sqrt(np.float32(squared_distance(rows, a[pair], rows, b[pair], np.float64)))
 
 
 def pair_distances(rows: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -44,18 +37,12 @@ def pair_distances(rows: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray
 
 @kernel
 def _from_dots(rows: np.ndarray, norms: np.ndarray, start: int, first: int, dots: np.ndarray, out: np.ndarray) -> None:
-    others = norms[first:]
+    close = np.empty(dots.shape[1], np.bool_)
     for i in range(len(out)):
-        norm, line, target, doubtful = norms[start + i], dots[i], out[i], 0
+        line, distances = dots[i], out[i]
+        squares_from_dots(rows, norms, start + i, first, _CLOSE, line, close)
         for j in range(line.size):
-            squared = norm + others[j] - 2 * line[j]
-            doubtful += squared < _CANCELLED * (norm + others[j])
-            target[j] = np.sqrt(np.float32(max(squared, 0.0)))
-        target[start + i - first] = 0
-        if doubtful > (norm > 0):  # more than the row itself
-            for j in range(line.size):
-                if norm + others[j] - 2 * line[j] < _CANCELLED * (norm + others[j]):
-                    target[j] = np.sqrt(np.float32(_squared(rows[start + i], rows[first + j])))
+            distances[j] = np.sqrt(np.float32(line[j]))
 
 
 def over_blocks(rows: np.ndarray, work: Callable[[Blocks], T], *, onward: bool = False) -> list[T]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from typing import Any, Iterable, Mapping, Sequence
 
 import numpy as np
@@ -21,10 +22,17 @@ def layer(kind: str, name: str, bottoms: Sequence[str], tops: Sequence[str] | No
     return pb.LayerParameter(name=name, type=kind, bottom=bottoms, top=[name] if tops is None else tops, **fields)
 
 
+class _OptionWriter(yaml.SafeDumper):
+    """Also quotes the text that `parse_param_str` would take for Python's None or a tuple."""
+
+
+_OptionWriter.add_implicit_resolver("!python", re.compile(r"None$|.*[('\"]"), None)
+
+
 def python_param(kind: str, options: Mapping[str, Any]) -> dict[str, str]:
     """The `python_param` for one of our layers. YAML's own quoting keeps a path text, whatever is in it."""
     plain = {key: list(value) if isinstance(value, tuple) else value for key, value in options.items()}
-    text = yaml.safe_dump(plain, default_flow_style=True, sort_keys=False, width=math.inf).strip()
+    text = yaml.dump(plain, Dumper=_OptionWriter, default_flow_style=True, sort_keys=False, width=math.inf).strip()
     return {"module": MODULE, "layer": kind, **({"param_str": text} if options else {})}
 
 

@@ -7,10 +7,10 @@ from typing import Iterator, Sequence
 
 import numpy as np
 
-from caffe_siamese.team import Team
+from caffe_siamese.workers import WorkerGroup
 
 
-class Crew(Team):
+class Crew(WorkerGroup):
     local_rank = 0  # among those on this machine
 
     def average(self, arrays: Sequence[np.ndarray], share: float) -> None:

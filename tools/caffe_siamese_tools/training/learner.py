@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from caffe_siamese import team
+from caffe_siamese.workers import sharing_batches
 from caffe_siamese_tools.nets import weights
 from caffe_siamese_tools.nets.parts import is_ours, to_text
 from caffe_siamese_tools.nets.prototxt import parse, parse_run_net
@@ -37,11 +37,8 @@ class Learner:
             settings.ClearField(name)
         settings.snapshot_prefix = str(scratch / "step")
         path.write_text(to_text(settings), encoding="utf-8")
-        team.current = crew
-        try:
+        with sharing_batches(crew):
             self.solver = caffe.get_solver(str(path))
-        finally:
-            team.current = team.ALONE
         self.net, self.last_step, self._seed = self.solver.net, settings.max_iter, max(settings.random_seed, 0)
         feeders = [layer.name for layer in self.definition.layer if is_ours(layer, "PairData")]
         layers = dict(zip(self.net._layer_names, self.net.layers))
