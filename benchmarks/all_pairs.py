@@ -15,7 +15,7 @@ from typing import Callable
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from caffe_siamese_tools.system.processes import count_cores
+from caffe_siamese.system import count_cores
 from common import side_by_side, verdict
 from layers import PYTHON, stepper
 

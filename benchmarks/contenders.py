@@ -8,17 +8,19 @@ from typing import Any, Callable, NamedTuple
 
 import numpy as np
 
-from caffe_siamese.data.cache import ImageCache
+from caffe_siamese.data.dataset import LabelledSet
 from caffe_siamese.data.sampling import DRAWS_PER_ROW, Groups
-from caffe_siamese_tools.cli.parser import FASHION_MNIST
-from caffe_siamese_tools.model.embedding import embed
+from caffe_siamese.workers import ALONE, WorkerGroup
+from caffe_siamese_tools.cli.commands import FASHION_MNIST
 from caffe_siamese_tools.nets import weights
-from caffe_siamese_tools.nets.backbones import built_in
+from caffe_siamese_tools.nets.chain import built_in
+from caffe_siamese_tools.nets.forward import DeployNet
 from caffe_siamese_tools.nets.parts import inner_product, param_specs, to_text
-from caffe_siamese_tools.run.recipe import Recipe, plan
-from caffe_siamese_tools.run.settings import Settings
-from caffe_siamese_tools.training.crew import Crew
-from caffe_siamese_tools.training.learner import Learner
+from caffe_siamese_tools.run.card import ModelCard
+from caffe_siamese_tools.run.folder import RunFolder
+from caffe_siamese_tools.run.generation import new_run
+from caffe_siamese_tools.run.options import TrainOptions
+from caffe_siamese_tools.training.solver import Solver
 
 SHAPE = 1, 28, 28
 
@@ -29,21 +31,34 @@ class Contender(NamedTuple):
     embed: Callable[[np.ndarray], np.ndarray]  # of uint8 images, N x 28 x 28 x 1
 
 
-def _on_caffe(recipe: Recipe, scratch: Path, *, averaged: bool) -> Contender:
-    learner = Learner(recipe, scratch, Crew())
+def stored_solver(options: TrainOptions, scratch: Path, workers: WorkerGroup = ALONE, policy: str = "") -> Solver:
+    """The solver of a new run, as a worker of `train` has it. `policy` replaces a fixed learning rate."""
+    folder, run = RunFolder(scratch / "run"), new_run(options)
+    folder.path.mkdir()
+    run.store(folder, None)
+    definition = folder.read_definition()
+    if policy:
+        definition = dataclasses.replace(definition, solver=definition.solver.replace('"fixed"', policy))
+    return Solver(definition, scratch, workers)
+
+
+def _on_caffe(options: TrainOptions, scratch: Path, *, averaged: bool, policy: str = "") -> Contender:
+    solver = stored_solver(options, scratch, policy=policy)
+    card = ModelCard.read(RunFolder(scratch / "run").card)
 
     def embed_images(pixels: np.ndarray) -> np.ndarray:
-        net = learner.averaged_net()
+        net = solver.averaged_net()
         if not averaged:
-            weights.load_all(weights.weights_of(learner.net), net, "the solver")
-        return embed(net, recipe.card, pixels.__getitem__, np.arange(len(pixels)))
+            weights.load_all(weights.weights_of(solver.net), net, "the solver")
+        deployed = DeployNet(net, card.preprocessing, card.feature, card.normalize, on_gpu=False)
+        return deployed.embed(pixels.__getitem__, np.arange(len(pixels)))
 
-    return Contender(learner.last_step, learner.step if averaged else lambda: learner.solver.step(1), embed_images)
+    return Contender(solver.last_step, solver.step if averaged else lambda: solver.caffe_solver.step(1), embed_images)
 
 
 def ours(seed: int, scratch: Path, **changes: Any) -> Contender:
     """What `caffe-siamese train` does with no options."""
-    return _on_caffe(plan(Settings(data=FASHION_MNIST, seed=seed, **changes)).recipe, scratch, averaged=True)
+    return _on_caffe(TrainOptions(data=FASHION_MNIST, seed=seed, **changes), scratch, averaged=True)
 
 
 def caffe_example(seed: int, scratch: Path) -> Contender:
@@ -54,20 +69,19 @@ def caffe_example(seed: int, scratch: Path) -> Contender:
         if layer.type in ("Convolution", "InnerProduct"):
             param_specs(layer, 2)[1].lr_mult = 2
     (scratch / "example.prototxt").write_text(to_text(tower.deploy(SHAPE)))
-    settings = Settings(data=FASHION_MNIST, seed=seed, backbone=str(scratch / "example.prototxt"), layout="towers")
+    settings = TrainOptions(data=FASHION_MNIST, seed=seed, backbone=str(scratch / "example.prototxt"), layout="towers")
     settings = dataclasses.replace(settings, native=True, normalize=False, same_ratio=0.1, mean=(0,), scale=1 / 256)
     settings = dataclasses.replace(settings, solver="SGD", learning_rate=0.01, lr_policy="fixed", distort=0)
-    recipe = plan(dataclasses.replace(settings, batch_size=128, iterations=12_800)).recipe
-    recipe.solver = recipe.solver.replace('"fixed"', '"inv" gamma: 0.0001 power: 0.75')
-    return _on_caffe(recipe, scratch, averaged=False)
+    settings = dataclasses.replace(settings, batch_size=128, iterations=12_800)
+    return _on_caffe(settings, scratch, averaged=False, policy='"inv" gamma: 0.0001 power: 0.75')
 
 
 def native_tuned(seed: int, scratch: Path, batch_size: int = 64, images: int = 192_000, **changes: Any) -> Contender:
     """The best recipe found for the native loss: adjacent pairs, half of them same, 64 values of unit length."""
-    settings = Settings(data=FASHION_MNIST, seed=seed, native=True, batch_size=batch_size, distort=0)
+    settings = TrainOptions(data=FASHION_MNIST, seed=seed, native=True, batch_size=batch_size, distort=0)
     settings = dataclasses.replace(settings, margin=1.3, learning_rate=0.002)
     settings = dataclasses.replace(settings, iterations=images // batch_size, **changes)
-    return _on_caffe(plan(settings).recipe, scratch, averaged=False)
+    return _on_caffe(settings, scratch, averaged=False)
 
 
 def metric_learning(
@@ -85,14 +99,10 @@ def metric_learning(
 
     torch.set_num_threads(1)
     torch.manual_seed(seed)
-    planned = plan(Settings(data=FASHION_MNIST))
-    dataset, preprocessing = planned.datasets[0], planned.recipe.card.preprocessing
-    assert dataset.labels is not None
-    cache, sampler, rng = (
-        ImageCache(dataset, preprocessing),
-        Groups(dataset.labels, batch_size, 4),
-        np.random.default_rng(seed),
-    )
+    run = new_run(TrainOptions(data=FASHION_MNIST))
+    (dataset, cache), preprocessing = run.data.training, run.definition.card.preprocessing
+    assert isinstance(dataset, LabelledSet)
+    sampler, rng = Groups(dataset.labels, batch_size, 4), np.random.default_rng(seed)
     trunk = [nn.Conv2d(1, 20, 5), nn.MaxPool2d(2), nn.Conv2d(20, 50, 5), nn.MaxPool2d(2), nn.Flatten()]
     net = nn.Sequential(*trunk, nn.Linear(800, 500), nn.ReLU(), nn.Linear(500, 64))
     criterion, optimizer = getattr(losses, loss)(**options), torch.optim.Adam(net.parameters(), 0.001)
@@ -105,7 +115,7 @@ def metric_learning(
     def step() -> None:
         batch = sampler.draw(0, rng.random((batch_size, DRAWS_PER_ROW)))
         optimizer.zero_grad()
-        criterion(forward(cache.take(batch.images)), torch.from_numpy(batch.labels)).backward()
+        criterion(forward(cache.take(dataset.items[batch.images])), torch.from_numpy(batch.labels)).backward()
         optimizer.step()
 
     def embed_images(pixels: np.ndarray) -> np.ndarray:

@@ -16,8 +16,9 @@ from typing import Any
 import cv2
 import numpy as np
 
+from caffe_siamese.data.dataset import LabelledSet
+from caffe_siamese.data.formats import open_dataset
 from caffe_siamese.data.sampling import Groups
-from caffe_siamese.data.sources import open_dataset
 from caffe_siamese_tools.system.pycaffe import caffe, load_net_text
 from common import side_by_side, verdict
 
@@ -47,7 +48,7 @@ def seconds_to_index(listing: Path) -> float:
     listing.write_text("".join(f"faces/person_{who}/photo {n}.jpg person_{who}\n" for n, who in enumerate(labels)))
     start = time.perf_counter()
     dataset = open_dataset(str(listing))
-    assert dataset.labels is not None and len(dataset.identities) == IDENTITIES
+    assert isinstance(dataset, LabelledSet) and len(dataset.identities) == IDENTITIES
     Groups(dataset.labels, 64, 4)
     return time.perf_counter() - start
 

@@ -14,7 +14,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from caffe_siamese_tools.cli.parser import FASHION_MNIST
+from caffe_siamese_tools.cli.commands import FASHION_MNIST
 from common import COMMAND, verdict
 
 STEPS, KILLS = 20_000, 20

@@ -20,13 +20,13 @@ from typing import Any
 import cv2
 import numpy as np
 
-from caffe_siamese.data.dataset import Dataset, numbered
+from caffe_siamese.data.dataset import LabelledSet, numbered
 from caffe_siamese.data.files import Files
 from caffe_siamese_tools.evaluation import scores
 from common import side_by_side, verdict
 
 
-def clusters(count: int, identities: int) -> tuple[Dataset, np.ndarray]:
+def clusters(count: int, identities: int) -> tuple[LabelledSet, np.ndarray]:
     """Unit embeddings of 64 values, with an equal error rate of some percent."""
     rng = np.random.default_rng(0)
     labels = rng.integers(identities, size=count)
@@ -34,11 +34,11 @@ def clusters(count: int, identities: int) -> tuple[Dataset, np.ndarray]:
     return numbered("clusters", Files("", []), labels), rows / np.linalg.norm(rows, axis=1, keepdims=True)
 
 
-def every_figure(dataset: Dataset, rows: np.ndarray) -> dict[str, Any]:
+def every_figure(dataset: LabelledSet, rows: np.ndarray) -> dict[str, Any]:
     return scores.score(dataset, rows, scores.curve_of(dataset, rows))
 
 
-def with_scikit_learn(dataset: Dataset, rows: np.ndarray) -> float:
+def with_scikit_learn(dataset: LabelledSet, rows: np.ndarray) -> float:
     """The equal error rate alone."""
     from sklearn.metrics import euclidean_distances, roc_curve
 

@@ -18,7 +18,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Callable
 
-from caffe_siamese_tools.system.pycaffe import caffe, use_device
+from caffe_siamese_tools.system.devices import use_device
+from caffe_siamese_tools.system.pycaffe import caffe
 from common import verdict
 
 WARM_UP_STEPS = 2

@@ -22,11 +22,11 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 import contenders
-from caffe_siamese.data.dataset import Dataset
-from caffe_siamese.data.sources import open_dataset
-from caffe_siamese_tools.cli.parser import FASHION_MNIST
+from caffe_siamese.data.dataset import LabelledSet
+from caffe_siamese.data.formats import open_dataset
+from caffe_siamese.system import count_cores
+from caffe_siamese_tools.cli.commands import FASHION_MNIST
 from caffe_siamese_tools.evaluation.all_pairs import all_pairs_curve
-from caffe_siamese_tools.system.processes import count_cores
 from common import verdict
 
 SEEDS = 1, 2, 3
@@ -42,12 +42,14 @@ PEERS: dict[str, tuple[Callable[..., contenders.Contender], float]] = {
 
 
 def trace(
-    make: Callable[..., contenders.Contender], seed: int, scored: Dataset | None = None, **changes: Any
+    make: Callable[..., contenders.Contender], seed: int, scored: LabelledSet | None = None, **changes: Any
 ) -> np.ndarray:
     """Rows of (seconds trained, equal error rate), at steps a fifth apart."""
-    scored = scored or open_dataset(FASHION_MNIST, held_out=True).with_images(np.arange(TEST_IMAGES))
-    assert scored.labels is not None
-    pixels = np.stack([scored.read(image, False) for image in range(len(scored))])[..., None]
+    if scored is None:
+        test = open_dataset(FASHION_MNIST, use="test")
+        assert isinstance(test, LabelledSet)
+        scored = test.with_images(np.arange(TEST_IMAGES))
+    pixels = np.array([scored.store.fetch(item) for item in scored.items])[..., None]
     with tempfile.TemporaryDirectory() as scratch, threadpool_limits(1):
         contender = make(seed, Path(scratch), **changes)
         contender.step()  # loads libraries and compiled kernels, which is start-up and not training

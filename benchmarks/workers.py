@@ -19,13 +19,13 @@ from pathlib import Path
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from caffe_siamese_tools.cli.parser import FASHION_MNIST
-from caffe_siamese_tools.run.recipe import plan
-from caffe_siamese_tools.run.settings import Settings
+from caffe_siamese_tools.cli.commands import FASHION_MNIST
+from caffe_siamese_tools.run.folder import RunFolder
+from caffe_siamese_tools.run.options import TrainOptions
 from caffe_siamese_tools.training.health import Gauge
-from caffe_siamese_tools.training.launch import join_crew
-from caffe_siamese_tools.training.learner import Learner
+from caffe_siamese_tools.training.parallel.launch import join_group
 from common import verdict
+from contenders import stored_solver
 
 CASES = [("lenet", 32), ("lenet", 128), ("convnet", 64), ("deepid2", 64), ("convnet", 256)]
 IMAGES = 2048
@@ -33,20 +33,22 @@ IMAGES = 2048
 
 def measure(threads: int) -> None:
     """In each rank: print the median seconds of a step, and the bytes of its gradients, for each case."""
-    crew, results = join_crew(), []
+    workers, results = join_group(), []
     for backbone, batch in CASES:
-        recipe = plan(Settings(data=FASHION_MNIST, backbone=backbone, batch_size=batch)).recipe
+        options = TrainOptions(data=FASHION_MNIST, backbone=backbone, batch_size=batch)
         with tempfile.TemporaryDirectory() as scratch, threadpool_limits(threads):
-            learner = Learner(recipe, Path(scratch), crew)
-            gauge, marks = Gauge(learner.net, learner.definition, crew), []
+            solver = stored_solver(options, Path(scratch), workers)
+            solver.join_workers()
+            gauge, marks = (
+                Gauge(solver.net, RunFolder(Path(scratch, "run")).read_definition().train.parsed, workers),
+                [],
+            )
             for _ in range(3 + IMAGES // batch):
-                learner.step()
+                solver.step()
                 gauge.read()
                 marks.append(time.perf_counter())
-        results.append(
-            [np.median(np.diff(marks)), sum(a.nbytes for arrays in learner.average.values() for a in arrays)]
-        )
-    if crew.rank == 0:
+        results.append([np.median(np.diff(marks)), sum(a.nbytes for arrays in solver.average.values() for a in arrays)])
+    if workers.rank == 0:
         print(json.dumps(results))
 
 

@@ -6,11 +6,12 @@ from pathlib import Path
 
 from google.protobuf import text_format
 
-from caffe_siamese_tools.cli.parser import FASHION_MNIST
+from caffe_siamese_tools.cli.commands import FASHION_MNIST
+from caffe_siamese_tools.nets.layouts import LAYOUTS
 from caffe_siamese_tools.nets.parts import to_text
-from caffe_siamese_tools.nets.solver import placed
-from caffe_siamese_tools.run.recipe import plan
-from caffe_siamese_tools.run.settings import LAYOUTS, Settings
+from caffe_siamese_tools.nets.solver import SolverFiles, placed
+from caffe_siamese_tools.run.generation import new_run
+from caffe_siamese_tools.run.options import TrainOptions
 from caffe_siamese_tools.system import files
 from caffe_siamese_tools.system.pycaffe import pb
 
@@ -20,10 +21,11 @@ HEADER = "# Made by prototxt/regenerate.py. From the repository root: tools/run 
 def generated(layout: str) -> dict[Path, str]:
     """What the generator makes of Fashion-MNIST by default, under paths relative to the repository root."""
     data, test = (f"{FASHION_MNIST}/{part}-images-idx3-ubyte.gz" for part in ("train", "t10k"))
-    recipe, folder = plan(Settings(data=data, test=test, layout=layout)).recipe, Path("prototxt", layout)
-    solver = text_format.Parse(placed(recipe.solver, folder, None, False), pb.SolverParameter())
-    solver.snapshot_prefix = str(folder / "snapshot")  # Caffe makes no folder for them
-    texts = {"train": recipe.train, "test": recipe.test, "deploy": recipe.deploy, "solver": to_text(solver)}
+    run, folder = new_run(TrainOptions(data=data, test=test, layout=layout)).definition, Path("prototxt", layout)
+    # Caffe makes no folder for snapshots, so they go beside the nets.
+    paths = SolverFiles(folder / "train.prototxt", folder / "test.prototxt", folder / "snapshot", None)
+    solver = to_text(text_format.Parse(placed(run.solver, paths, None), pb.SolverParameter()))
+    texts = {"train": run.train.text, "test": run.test.text, "deploy": run.deploy.text, "solver": solver}
     header = HEADER.format(folder / "solver.prototxt")
     return {folder / f"{name}.prototxt": header + text for name, text in texts.items()}
 

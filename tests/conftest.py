@@ -14,7 +14,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    from caffe_siamese_tools.system.pycaffe import use_device
+    from caffe_siamese_tools.system.devices import use_device
 
     support.GPU = config.getoption("--gpu")
     use_device(support.GPU)
@@ -44,3 +44,9 @@ def onnxruntime():
 def scratch(tmp_path_factory):
     """A folder for property tests, whose examples cannot each have a `tmp_path`."""
     return tmp_path_factory.mktemp("scratch")
+
+
+@pytest.fixture(scope="session")
+def strangers(tmp_path_factory):
+    """Other people than `faces`, under the very same file names."""
+    return support.write_identities(tmp_path_factory.mktemp("strangers"), 6, 12, seed=1)

@@ -39,7 +39,7 @@ def run(*arguments, status=0, env=None, **options):
 
 
 def command(*arguments, **options):
-    """Our command line in a process of its own, which `train` and `demo` need."""
+    """Our command line in a process of its own."""
     return run(*COMMAND, *arguments, **options)
 
 
@@ -55,6 +55,13 @@ def refusal(*arguments):
     message = cli(*arguments, status=2).stderr.splitlines()[-1]
     assert message.startswith("caffe-siamese: ")
     return message
+
+
+def edit(path, old, new, count=-1):
+    """Change a text file as a user would."""
+    text = path.read_text()
+    assert old in text
+    path.write_text(text.replace(old, new, count))
 
 
 def write_image(path, pixels):

@@ -2,8 +2,11 @@
 
 import numpy as np
 
+import support
 from caffe_siamese.data.preprocessing import Preprocessing
-from caffe_siamese_tools.model.embedder import Model
+from caffe_siamese_tools.model.embedder import Embedder
+from caffe_siamese_tools.nets.prototxt import parse_run_net
+from caffe_siamese_tools.nets.weights import weights_of
 from caffe_siamese_tools.run.card import ModelCard
 from caffe_siamese_tools.system.pycaffe import caffe, load_net_text
 
@@ -18,7 +21,7 @@ def random_model(deploy, feature, scratch, shape=SHAPE):
             array[...] = spread if array.ndim > 1 else rng.uniform(0.2, 0.9, array.shape)
     net.save(str(scratch / "w.caffemodel"))
     card = ModelCard(Preprocessing(*shape, mean=(128,), scale=0.02), feature, False)
-    return Model(deploy, scratch / "w.caffemodel", card)
+    return Embedder(parse_run_net(deploy, "deploy"), weights_of(net), "the test", card, support.GPU)
 
 
 def one_layer(kind, settings, scratch):
@@ -31,11 +34,11 @@ def one_layer(kind, settings, scratch):
 
 
 def forward(model, blob):
-    source = model.net.blobs[model.net.inputs[0]]
+    source = model.deployed.net.blobs[model.deployed.net.inputs[0]]
     source.reshape(*blob.shape)
     source.data[...] = blob
-    model.net.forward()
-    return model.net.blobs[model.card.feature].data.reshape(len(blob), -1)
+    model.deployed.net.forward()
+    return model.deployed.net.blobs[model.card.feature].data.reshape(len(blob), -1)
 
 
 def check_export(model, onnxruntime):

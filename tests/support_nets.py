@@ -66,7 +66,7 @@ def convert(folder, text, *options):
     """Returns the report and the new file, having checked that the input stays and a second conversion is idle."""
     source, out, again = write(folder, text), folder / "out.prototxt", folder / "again.prototxt"
     before = source.read_bytes()
-    report = support.cli("convert", source, "--out", out, "--force", *options).stdout
-    assert ": 0 changes" in support.cli("convert", out, "--out", again, "--force", *options).stdout
+    report = support.cli("convert", source, "--out", out, "--force", *options, status=None).stdout
+    assert ": 0 changes" in support.cli("convert", out, "--out", again, "--force", *options, status=None).stdout
     assert (source.read_bytes(), again.read_bytes()) == (before, out.read_bytes())
     return report, out

@@ -14,6 +14,19 @@ from support_nets import fc, inputs, layer, random_weights, write
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 PROGRAMS = {"caffe-siamese": COMMAND, "caffe": ["caffe"], "mpiexec": ["mpiexec"]}
 EXTRAS = {"export": "onnx", "mpiexec": "mpi4py", "--workers": "mpi4py"}
+FIGURES = r'equal error rate +\d+\.\d\d%|"eer": [\d.]+'
+RESULTS = {  # what each command prints once it has done its work
+    "caffe": r"Optimization Done",
+    "calibrate": r"threshold [\d.]+: .* false accepts, .* false rejects",
+    "compare": r"distance [\d.]+, threshold [\d.]+: (same|different)",
+    "convert": r"[1-9]\d* changes, 0 faults",
+    "doctor": r"ok +pycaffe.*\nok +caffe binary",
+    "embed": r"64 values per image, for 72 images",
+    "evaluate": FIGURES,
+    "export": r"onnxruntime agrees with Caffe",
+    "generate": r"caffe train --solver /\S+/solver.prototxt",
+    "train": FIGURES,
+}
 
 
 def commands(page):
@@ -24,11 +37,11 @@ def commands(page):
 
 
 @pytest.fixture
-def desk(faces, trained, tmp_path):
+def desk(faces, strangers, trained, tmp_path):
     """A folder with everything that the pages speak of."""
     shutil.copytree(trained, tmp_path / "RUN")
-    for name in ("faces", "DATA"):
-        shutil.copytree(faces, tmp_path / name)
+    shutil.copytree(faces, tmp_path / "faces")
+    shutil.copytree(strangers, tmp_path / "DATA")
     picture = cv2.imread(str(faces / "person0/00.png"))
     for name in ("a", "b", "lfw/Al/Al_0001", "lfw/Al/Al_0002", "lfw/Bo/Bo_0001"):
         write_image(tmp_path / f"{name}.jpg", picture := picture[::-1] + 9)
@@ -52,7 +65,18 @@ def test_commands_run(page, desk):
     for program, *words in runnable:
         brief = ["--iterations", 3] if "--out" in words and {"train", "generate"} & set(words) else []
         done = run(*PROGRAMS[program], *words, *brief, cwd=desk)
-        assert done.stdout or done.stderr
+        name = next(word for word in [program, *words] if word in RESULTS)
+        assert re.search(RESULTS[name], done.stdout + done.stderr), words
+        for option in {"--out", "--report"}.intersection(words):
+            assert (desk / words[words.index(option) + 1]).stat().st_size
+
+
+def test_the_python_example_runs(desk, monkeypatch):
+    monkeypatch.chdir(desk)
+    names = {}
+    exec((ROOT / "docs/python.md").read_text(encoding="utf-8").split("```python")[1].split("```")[0], names)
+    assert names["rows"].shape == (3, 64) and (names["rows"][1] == names["rows"][2]).all()
+    assert names["figures"]["same_pairs"] == 396 and names["model"].card.threshold.far == 1e-2
 
 
 def test_help_names_every_documented_command():

@@ -146,7 +146,12 @@ def _as_yaml(text: str) -> str:
 
 
 def parse_param_str(cls: type[T], param_str: str) -> T:
-    """Build the options dataclass `cls` from a mapping written as JSON, YAML or a Python dict."""
+    """Build the options dataclass `cls` from a layer's `param_str`."""
+    return from_mapping(cls, read_param_str(param_str))
+
+
+def read_param_str(param_str: str) -> dict[Any, Any]:
+    """A mapping written as JSON, YAML or a Python dict."""
     if len(param_str) > MAX_PARAM_STR:
         raise InputError(f"param_str has {len(param_str)} characters, wanted at most {MAX_PARAM_STR}")
     problem = InputError(f'param_str is {param_str[:200]!r}, wanted a mapping such as {{"name": value}}')
@@ -156,4 +161,4 @@ def parse_param_str(cls: type[T], param_str: str) -> T:
         raise problem from None
     if not isinstance(values, (dict, type(None))):
         raise problem
-    return from_mapping(cls, values or {})
+    return values or {}

@@ -11,6 +11,12 @@ from typing import Iterator, Sequence
 
 import numpy as np
 
+from caffe_siamese.errors import InputError
+
+
+class SharedError(InputError):
+    """A mistake that all workers raise at once, so that none is left waiting."""
+
 
 class WorkerGroup:
     """A group of one process. `caffe_siamese_tools` subclasses it for MPI."""
@@ -37,6 +43,9 @@ class WorkerGroup:
     def together(self) -> Iterator[None]:
         """A block with no exchange in it. All leave it at once, and a mistake that one finds is raised in all."""
         yield
+
+    def abort(self, status: int) -> None:
+        """End every worker's process, if there are others."""
 
 
 ALONE = WorkerGroup()

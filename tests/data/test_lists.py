@@ -1,20 +1,23 @@
 import csv
 import os
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from caffe_siamese.data.sources import open_dataset
+import support
+from caffe_siamese.data.formats import open_dataset
+from caffe_siamese.data.options import ReadOptions
 from caffe_siamese.errors import InputError
 from support_data import named
 
 ROWS = [("a/1 x.jpg", "Ann Lee"), ("zoë/é.PNG", "Zoë"), ("a/2.jpeg", "Ann Lee")]
 
 
-def read(folder, text, root=None):
+def read(folder, text, root=None, **options):
     (folder / "list.txt").write_bytes(text if isinstance(text, bytes) else text.encode())
-    return open_dataset(str(folder / "list.txt"), root)
+    return open_dataset(str(folder / "list.txt"), ReadOptions(root, **options))
 
 
 @pytest.mark.parametrize("line", ["{} {}", "{}\t{}", "{},{}", "{};{};;", "{} | {}", '"{}","{}"', "  ./{}   {} "])
@@ -52,7 +55,7 @@ def test_numbers_are_one_identity_however_spelt_and_stay_apart_however_large(tmp
 
 def test_a_repeated_line_is_one_image(tmp_path):
     dataset = read(tmp_path, "a.jpg 1\nb.jpg 2\n./a.jpg 1")
-    assert (len(dataset), dataset.listed.tolist(), dataset.count_pairs()) == (2, [0, 1, 0], (0, 1))
+    assert (len(dataset), dataset.count_pairs()) == (2, (0, 1))
 
 
 def test_pair_list(tmp_path):
@@ -72,13 +75,13 @@ def test_where_paths_start(tmp_path, faces):
     "text, message",
     [
         ("", ": found no image paths"),
-        ("a.jpg 1\n\nb.jpg", ":3: .*'path label' on every line"),
         ("a.jpg 1\nb 2", ":2: .*wanted a path ending"),
         ("a.raw 1\nb.jpg 2", ":1: .*wanted a path ending"),
-        ("a.jpg,1,train", ":1: found several columns"),
-        ("a.jpg;ann;train", ":1: found several columns"),
-        ("a.jpg 1 20 30", ":1: found several columns"),
-        ("a.jpg 1\nb.jpg 1 # blurred", ":2: found several columns"),
+        ("a.jpg,1,train", r": cannot tell which column .* 2 \('1'\), 3 \('train'\)"),
+        ("a.jpg;ann;train", ": cannot tell which column"),
+        ("a.jpg 1 20 30", ": cannot tell which column"),
+        ("a.jpg 1\nb.jpg 1 # blurred", ": cannot tell which column"),
+        ("a.jpg b.jpg 1\na.jpg c.jpg 0\nb.jpg c.jpg -1", ":3: found both 0 and -1"),
         ("a.jpg 1\nb.jpg 1\na.jpg 2", ":3: .*another label on line 1"),
         ("a.jpg ann\nb.jpg Ann", ":2: .*differ only in case"),
         ("a.jpg b.jpg 1\na.jpg c.jpg 2", ":2: .*wanted 0"),
@@ -99,3 +102,92 @@ def test_any_text_is_read_or_refused(tmp_path, pieces):
         assert len(read(tmp_path, "".join(pieces)))
     except InputError as error:
         assert "list.txt" in str(error) and "\n" not in str(error)
+
+
+PEOPLE = [(f"img/p{person}/{shot}.png", f"a{person}", f"cam{shot % 2}") for person in (1, 2, 3) for shot in range(4)]
+
+
+def table(header, line):
+    rows = (
+        line.format(path=path, who=who, number=who[1:], cam=cam, row=row) for row, (path, who, cam) in enumerate(PEOPLE)
+    )
+    return "\n".join([header, *rows])
+
+
+@pytest.mark.parametrize(
+    ("header", "line"),
+    [
+        ("animal,photo", "{who},{path}"),
+        ("", "{row}\t{number}.000000\t{path}"),  # MXNet's
+        ("row item group file", "{row} {number} 1 {path}"),
+        ("", "{who} {path}"),
+        (",file,animal", "{row},{path},{who}"),  # pandas'
+        ('"","file","animal"', '"{row}","{path}","{who}"'),  # R's
+        ("file,person,light", "{row},{path},{who},{cam}"),  # R's, with unnamed row names
+        ("id;file;label;light;taken", "{row};{path};{who};{cam};May {row}, 2020"),
+        ("Camera,File,Animal", "{cam},{path},{who}"),
+        ("path label light", "{path} {number} {cam}"),
+        ("", "{path},{number},{who}"),
+        ("", "{path} {who} train"),
+    ],
+)
+def test_the_columns_of_paths_and_labels_are_found(tmp_path, header, line):
+    support.write_image(tmp_path / PEOPLE[0][0], np.zeros((2, 2), np.uint8))
+    dataset = read(tmp_path, table(header, line))
+    assert [name for name, _ in named(dataset)] == [path for path, _, _ in PEOPLE]
+    assert dataset.labels.tolist() == [0] * 4 + [1] * 4 + [2] * 4
+
+
+@pytest.mark.parametrize(
+    ("header", "line", "choice"),
+    [
+        ("", "{path} {number} {cam}", "2"),
+        ("", "{path} {who} {cam}x", "2"),
+        ("file,Animal,light", "{path},{who},{cam}", "animal"),
+    ],
+)
+def test_a_column_in_doubt_is_asked_for(tmp_path, header, line, choice):
+    with pytest.raises(
+        InputError, match=r"which column holds the identities; give --label-column with one of 2 .*, 3 "
+    ):
+        read(tmp_path, table(header, line))
+    assert read(tmp_path, table(header, line), label_column=choice).count_pairs() == (18, 48)
+    with pytest.raises(InputError, match="has no column 'age'"):
+        read(tmp_path, table(header, line), label_column="age")
+
+
+def test_names_with_spaces_stay_whole_and_tabs_may_line_a_column_up(tmp_path):
+    rows = [("a.jpg", "Ann Lee"), ("b b.jpg", "Ann Roe"), ("c.jpg", "Bo Lee"), ("d.jpg", "Ann Lee"), ("e.jpg", "Cher")]
+    assert named(read(tmp_path, "\n".join(map(" ".join, rows)))) == rows
+    assert named(read(tmp_path, "\n".join(path + "\t" * (8 - len(path)) + who for path, who in rows))) == rows
+
+
+@pytest.mark.parametrize("missing", ["-1", "-1.0", "NA", "#N/A", "NaN", ""])
+@pytest.mark.parametrize("line", ["{0} {1}", "{0},{1}", "{1},{0}", "{1}\t{0}"])
+def test_a_missing_label_is_no_identity(tmp_path, missing, line):
+    rows = [(f"{n}.jpg", label) for n, label in enumerate([missing, "7", "7", missing, "8", missing])]
+    dataset = read(tmp_path, "\n".join(line.format(*row) for row in rows))
+    assert (dataset.labels.tolist(), dataset.count_pairs()) == ([-1, 0, 0, -1, 1, -1], (1, 11))
+
+
+@pytest.mark.parametrize(
+    ("header", "same", "different", "options", "assumed"),
+    [
+        ("a,b,label", 1, 0, {}, True),
+        ("", 1, -1, {}, True),
+        ("a,b,same_or_different", "yes", "no", {}, True),
+        ("a,b,is_same", 1, 0, {}, False),
+        *((f"a,b,{name}", 0, 1, {}, False) for name in ("forged", "Is Different", "mismatch", "not_same", "impostor")),
+        ("a,b,forged", "genuine", "forged", {}, False),
+        ("", 0, 1, {"same_flag": 0}, False),
+        ("a,b,forged", 1, 0, {"same_flag": 1}, False),
+    ],
+)
+def test_what_a_flag_means(tmp_path, header, same, different, options, assumed):
+    dataset = read(tmp_path, f"{header}\na.jpg,b.jpg,{same}\na.jpg,c.jpg,{different}", **options)
+    assert (dataset.pairs[:, 2].tolist(), dataset.flags_assumed) == ([1, 0], assumed)
+
+
+def test_the_flags_are_found_among_other_columns(tmp_path):
+    text = ",fold,a,b,target,score\n0,1,a.jpg,b.jpg,0,0.3\n1,1,a.jpg,c.jpg,1,0.5\n2,2,b.jpg,d.jpg,0,0.1"
+    assert read(tmp_path, text).pairs.tolist() == [[0, 1, 0], [0, 2, 1], [1, 3, 0]]

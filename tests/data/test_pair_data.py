@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import support
-from caffe_siamese.data.feed import Feed, FeedOptions
+from caffe_siamese.data.feed import Feed
+from caffe_siamese.data.feed_options import FeedOptions
 from caffe_siamese.errors import InputError
 from caffe_siamese.workers import ALONE, WorkerGroup
 from caffe_siamese_tools.system.pycaffe import caffe, pb
@@ -89,7 +90,7 @@ def test_the_phases_share_no_held_out_image(flat):
 
 def test_the_phases_agree_on_a_size_taken_from_the_data(tmp_path):
     for n in range(8):
-        support.write_image(tmp_path / f"{n // 4}/{n}.png", np.zeros((4 + n, 5), np.uint8))
+        support.write_image(tmp_path / f"{n // 4}/{n}.png", np.full((4 + n, 5), n, np.uint8))
     for phase in caffe.TRAIN, caffe.TEST:
         assert batches(pair_data(tmp_path, holdout=0.3), 1, phase)["data"].shape[3:] == (4, 5)
 

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 import support
-from caffe_siamese.data.augmentation import Augmentation
+from caffe_siamese.data.augmentation import Augmentation, warp
+from caffe_siamese.data.formats import open_dataset
 from caffe_siamese.data.preprocessing import Preprocessing
-from caffe_siamese.data.sources import open_dataset
 from caffe_siamese_tools.system.pycaffe import caffe
 from support_data import batches, pair_data
 
@@ -40,7 +40,9 @@ def native(kind, parameters):
 
 def test_exif_rotation_is_applied(mixed):
     stored = cv2.imread(str(mixed.parent / "turned.jpg"), cv2.IMREAD_UNCHANGED)
-    np.testing.assert_array_equal(open_dataset(str(mixed)).read(5, True), np.rot90(stored, -1))
+    np.testing.assert_array_equal(
+        Preprocessing(3, 1, 1).decoded(open_dataset(str(mixed)).store, 5), np.rot90(stored, -1)
+    )
 
 
 @pytest.mark.parametrize("channels, mean", [(1, [100]), (3, [10, 100, 200]), (3, [50])])
@@ -68,9 +70,9 @@ def test_an_lmdb_reads_as_in_caffes_data_layer(tmp_path, mixed, flags):
         "convert_imageset", "--resize_height=9", "--resize_width=12", *flags, f"{mixed.parent}/", mixed, database
     )
     wanted = native("Data", f'data_param {{ source: "{database}" backend: LMDB batch_size: 6 }}')
-    dataset, preprocessing = open_dataset(str(database)), Preprocessing(wanted["data"].shape[2], 9, 12)
+    dataset, preprocessing = open_dataset(str(database)), Preprocessing(wanted["data"].shape[2], 9, 12, decode="caffe")
     found = np.empty_like(wanted["data"][0])
-    preprocessing.fill(found, np.stack([preprocessing.load(dataset, i) for i in range(6)]))
+    preprocessing.fill(found, np.stack([preprocessing.load(dataset.store, i) for i in range(6)]))
     np.testing.assert_array_equal(found, wanted["data"][0])
     assert [int(dataset.identities[label]) for label in dataset.labels] == wanted["label"][0].tolist()
     assert len(open_dataset(str(database / "data.mdb"))) == 6  # a second reader in one process
@@ -93,7 +95,8 @@ def test_a_mean_file_is_subtracted_as_in_image_data(tmp_path, faces):
 def test_distortion_is_the_affine_map_that_the_manual_states(seed, distort, mirror, turn, height, width):
     rng = np.random.default_rng(seed)
     image, draws = rng.integers(256, size=(1, 12, 12, 3), dtype=np.uint8), rng.random((1, 12))
-    found = Augmentation(mirror, distort).apply(image, np.array([turn]), draws, height, width)[0]
+    maps = Augmentation(mirror, distort).maps(np.array([turn]), draws, (12, 12), (width, height))
+    found = warp(image, maps, (width, height))[0]
     amount, size = (2 * draws[0] - 1) * distort, np.array([width, height])
     angle, sign = np.radians(10) * amount[0], -1 if mirror and draws[0, 6] < 0.5 else 1
     matrix = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
@@ -101,7 +104,12 @@ def test_distortion_is_the_affine_map_that_the_manual_states(seed, distort, mirr
     middle = (size - 1) / 2
     offset = middle + np.floor(draws[0, 7:9] * (13 - size)) + 0.06 * size * amount[4:6]
     points = (np.dstack(np.meshgrid(range(width), range(height))) - middle) @ matrix.T + offset
+    turned_points = np.dstack([*np.meshgrid(range(width), range(height)), np.ones((height, width))]) @ maps[0].T
     for channel in range(3):
         plane = np.rot90(image[0, :, :, channel], turn).astype(float)
         wanted = ndimage.map_coordinates(plane, [points[..., 1], points[..., 0]], order=1, mode="nearest")
-        np.testing.assert_allclose(found[..., channel], wanted, atol=1.1)
+        unturned = image[0, :, :, channel].astype(float)
+        by_the_map = ndimage.map_coordinates(unturned, turned_points.T[::-1], order=1, mode="nearest").T
+        np.testing.assert_allclose(by_the_map, wanted, atol=1e-6)
+        # OpenCV places a point to 1/32 of a pixel along each axis, and neighbours in noise differ by up to 255.
+        np.testing.assert_allclose(found[..., channel], wanted, atol=2 * 255 / 60 + 0.5)

@@ -7,20 +7,20 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from caffe_siamese.data import sampling
-from caffe_siamese.data.draws import Draws
 from support_data import labels_of
 
 SIZES = st.lists(st.sampled_from([1, 1, 2, 3, 5, 40, 900]), min_size=2, max_size=30).filter(lambda s: max(s) > 1)
 
 
 def drawn(sampler, rows, numbers):
-    draws = Draws((0,), rows, 12)  # a slice of a wider table, as in PairData, so that no other kernel is compiled
-    return [sampler.draw(number, draws(number)[:, -sampling.DRAWS_PER_ROW :]) for number in numbers]
+    """With a slice of a wider table, as in PairData, so that no other kernel is compiled."""
+    tables = {number: sampling.random_table((0, 0), number, rows, 12) for number in numbers}
+    return [sampler.draw(number, tables[number][:, -sampling.DRAWS_PER_ROW :]) for number in numbers]
 
 
 def test_draws_are_uniform_and_shared_by_no_batch_seed_or_rank():
     seeds, numbers = [(0, 0), (0, 1), (1, 0)], [0, 1, 2**40]
-    values = np.ravel([Draws(seed, 100, 12)(number) for seed in seeds for number in numbers])
+    values = np.ravel([sampling.random_table(seed, number, 100, 12) for seed in seeds for number in numbers])
     assert len(set(values)) == len(values) and stats.kstest(values, "uniform").pvalue > 0.001
 
 
@@ -81,3 +81,22 @@ def test_listed_blocks_stay_together_and_are_shuffled_anew():
     assert first.images.tolist() != second.images.tolist()
     for batch in first, second:
         assert sorted((batch.labels - 100).reshape(10, 3).tolist()) == np.arange(30).reshape(10, 3).tolist()
+
+
+@settings(max_examples=100)
+@given(st.lists(st.sampled_from([1, 2, 5]), max_size=9), st.integers(1, 40), st.integers(2, 16))
+def test_images_without_an_identity_are_never_paired_with_each_other(sizes, strangers, pairs):
+    labels = labels_of([strangers, 3, *sizes]) - 1
+    rows = min(2 * pairs, sampling.largest_group_batch(labels))
+    for batch in drawn(sampling.Groups(labels, rows, 4), rows, range(5)):
+        assert (labels[batch.images] == -1).sum() <= 1 and len(set(batch.images)) == rows
+        assert len(set(batch.labels)) > 1
+        np.testing.assert_array_equal(batch.labels, np.where(labels == -1, len(sizes) + 1, labels)[batch.images])
+    for batch in drawn(sampling.RandomPairs(labels, 2 * pairs, 0.5), 2 * pairs, range(5)):
+        assert not (labels[batch.images] == -1).reshape(-1, 2).all(axis=1).any()
+
+
+def test_every_image_without_an_identity_serves_as_a_negative():
+    labels = labels_of([10, 4, 4, 4]) - 1
+    for sampler in sampling.Groups(labels, 8, 4), sampling.RandomPairs(labels, 8, 0.5):
+        assert {image for batch in drawn(sampler, 8, range(200)) for image in batch.images} == set(range(22))

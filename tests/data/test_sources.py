@@ -7,8 +7,8 @@ import pytest
 
 import support
 from caffe_siamese.data.cache import ImageCache
+from caffe_siamese.data.formats import open_dataset
 from caffe_siamese.data.preprocessing import Preprocessing
-from caffe_siamese.data.sources import open_dataset
 from caffe_siamese.errors import InputError
 from support_data import named, write_idx
 
@@ -33,8 +33,8 @@ def test_idx(tmp_path, name):
     for source in tmp_path, file:
         dataset = open_dataset(str(source))
         assert named(dataset) == [("0", "9"), ("1", "3"), ("2", "9"), ("3", "200")]
-        np.testing.assert_array_equal([dataset.read(i, False) for i in range(4)], IMAGES)
-    assert len(open_dataset(str(tmp_path), held_out=True)) == 2
+        np.testing.assert_array_equal([dataset.store.fetch(i) for i in range(4)], IMAGES)
+    assert len(open_dataset(str(tmp_path), use="test")) == 2
 
 
 def cut(path):
@@ -52,7 +52,11 @@ def cut(path):
         ("", lambda path: write_idx(path.parent, IMAGES, [1], "more-{}-idx{}-ubyte"), "name the one to read"),
         ("", os.remove, "found no images"),
         ("", lambda path: shutil.rmtree(path.parent), "no such file"),
-        ("", lambda path: [path.with_name(name).touch() for name in ("CURRENT", "MANIFEST-2")], "found a LevelDB"),
+        (
+            "",
+            lambda path: [path.with_name(name).touch() for name in ("CURRENT", "MANIFEST-2")],
+            "cannot be read as a LevelDB|needs the library",
+        ),
         ("", lambda path: path.with_name("data.mdb").write_bytes(b"x" * 9000), "cannot be read as an LMDB"),
     ],
 )

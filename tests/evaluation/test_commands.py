@@ -22,12 +22,6 @@ from caffe_siamese_tools.system.pycaffe import pb
 from support import cli, refusal
 
 
-@pytest.fixture(scope="module")
-def strangers(tmp_path_factory):
-    """Other people than `faces`, under the very same file names."""
-    return support.write_identities(tmp_path_factory.mktemp("strangers"), 6, 12, seed=1)
-
-
 @pytest.fixture
 def run(trained, tmp_path):
     return shutil.copytree(trained, tmp_path / "run")
@@ -130,6 +124,9 @@ def test_faulty_weights_are_refused(trained, faces, tmp_path):
         ("deploy.prototxt", "dim: 3", "dim: 1", "takes images of shape"),
         ("deploy.prototxt", '"Convolution"', '"Conv"', "has type 'Conv'"),
         ("deploy.prototxt", 'bottom: "data"', 'bottom: "date"', "'date'"),
+        ("deploy.prototxt", "pool: MAX", "pool: AVE", "layer 'pool1' is not as in the net that was trained"),
+        ("deploy.prototxt", "kernel_size: 5", "kernel_size: 50", "layer 'conv1' is not as in the net"),
+        ("model.json", '"scale": 0.', '"scale": 1.', "scale is not as in the net that was trained"),
         ("deploy.prototxt", "num_output", "outputs", "cannot be parsed"),
     ],
 )

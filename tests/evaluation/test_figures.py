@@ -11,7 +11,7 @@ from sklearn.metrics import roc_auc_score, roc_curve
 
 from caffe_siamese.data.dataset import numbered
 from caffe_siamese.data.files import Files
-from caffe_siamese_tools.evaluation import retrieval, scores
+from caffe_siamese_tools.evaluation import retrieval, scores, table
 from caffe_siamese_tools.evaluation.all_pairs import all_pairs_curve
 from caffe_siamese_tools.evaluation.curve import Curve
 from caffe_siamese_tools.evaluation.hardest import hardest_pairs
@@ -89,11 +89,11 @@ def test_collapsed_embeddings_score_as_chance():
     figures = scores.score(dataset, rows, scores.curve_of(dataset, rows))
     assert [figures[key] for key in ("auc", "eer", "precision_at_1", "one_shot_accuracy")] == [0.5, 0.5, 0, 0.25]
     assert figures["tar_at_far"]["1e-2"] is None
-    assert "too few pairs" in dict(scores.table(figures))["true accepts at 1e-2 false"]
+    assert "too few pairs" in dict(table.table(figures))["true accepts at 1e-2 false"]
 
 
 def test_small_rates_are_not_shown_as_zero():
-    assert scores.rates_text(2e-6, 0.25) == "2.0e-06 false accepts, 25.00% false rejects"
+    assert table.rates_text(2e-6, 0.25) == "2.0e-06 false accepts, 25.00% false rejects"
 
 
 @given(embeddings())

@@ -1,5 +1,6 @@
 import pytest
 
+from caffe_siamese.data.options import ReadOptions
 from caffe_siamese.errors import InputError
 from caffe_siamese_tools.evaluation.pair_files import read_pairs
 
@@ -10,7 +11,7 @@ PAIRS = [[0, 1, 1], [0, 2, 0], [2, 3, 1], [3, 1, 0]]
 
 def read(tmp_path, text):
     (tmp_path / "pairs.txt").write_bytes(text.encode())
-    return read_pairs(str(tmp_path / "pairs.txt"), str(tmp_path))
+    return read_pairs(str(tmp_path / "pairs.txt"), str(tmp_path), ReadOptions())[:2]
 
 
 @pytest.mark.parametrize(
@@ -48,3 +49,14 @@ def test_a_development_file_is_dealt_into_ten_balanced_folds(tmp_path):
 def test_mistakes_are_located(tmp_path, text, message):
     with pytest.raises(InputError, match=message):
         read(tmp_path, text)
+
+
+@pytest.mark.parametrize("flags", [(1, 0, 1, 0), (1, 0, 10, 0)])  # CPLFW's, and CALFW's with the fold
+def test_two_lines_a_pair(tmp_path, flags):
+    text = "".join(f"{IMAGES[a]} {flag}\n{IMAGES[b]} {flag}\n" for (a, b, _), flag in zip(PAIRS, flags))
+    assert read(tmp_path, text)[0].pairs.tolist() == PAIRS
+
+
+def test_a_list_of_labels_is_not_taken_for_two_lines_a_pair(tmp_path):
+    with pytest.raises(InputError, match="found no pairs"):
+        read(tmp_path, "".join(f"{n}.jpg {n // 2}\n" for n in range(12)))

@@ -1,15 +1,21 @@
 """The model outside this project: in bare Caffe, in OpenCV and as ONNX."""
 
 import sys
+from dataclasses import asdict
 
 import cv2
 import numpy as np
 import pytest
 
+import caffe_siamese_tools as siamese
 import support
-from caffe_siamese_tools.nets.backbones import BACKBONES, built_in
+from caffe_siamese.data.files import Files
+from caffe_siamese.data.preprocessing import Preprocessing
+from caffe_siamese_tools.nets.backbones import BACKBONES
+from caffe_siamese_tools.nets.chain import built_in
 from caffe_siamese_tools.nets.parts import to_text
 from support_export import check_export, forward, random_model
+from support_images import every_kind
 
 BARE_CAFFE = """import sys; sys.modules["caffe_siamese"] = None; import caffe
 assert "Python" not in [layer.type for layer in caffe.Net(sys.argv[1], caffe.TEST, weights=sys.argv[2]).layers]"""
@@ -40,16 +46,30 @@ def test_the_shipped_files_need_no_plugin_and_name_no_paths(trained, faces):
 
 
 def test_opencv_gives_the_runs_embeddings(manual):
-    ours, theirs = manual("Python API"), manual("model.json", "OpenCV 4")
-    np.testing.assert_allclose(theirs["rows"], ours["rows"], atol=1e-4)
-    assert theirs["same"] == ours["same"]
+    model, theirs = siamese.load("RUN"), manual("model.json", "OpenCV 4")
+    np.testing.assert_allclose(theirs["rows"], model.embed(["a.jpg", "b.jpg"]), atol=1e-4)
+    assert theirs["same"] == model.compare("a.jpg", "b.jpg").same
+
+
+@pytest.mark.parametrize("decode", ["viewer", "caffe"])
+@pytest.mark.parametrize(
+    ("channels", "resize", "crop"), [(3, "area", 0), (1, "area", 9), (3, "linear", 9), (1, "linear", 0)]
+)
+def test_the_manual_prepares_every_kind_of_image_as_the_product(manual, tmp_path, decode, channels, resize, crop):
+    blob_of = manual("model.json")["blob_of"]
+    preprocessing = Preprocessing(channels, 12, 16, resize, decode, 12, crop, (100,), 0.5)
+    for name, data in every_kind().items():
+        (tmp_path / name).write_bytes(data)
+        wanted = np.empty((1, *preprocessing.shape), np.float32)
+        preprocessing.fill(wanted, preprocessing.load(Files("", [name]), 0)[None])
+        np.testing.assert_array_equal(blob_of(name, asdict(preprocessing)), wanted[0], err_msg=name)
 
 
 def test_an_onnx_file_alone_gives_the_runs_embeddings(manual, onnxruntime):
     support.cli("export", "RUN", "--out", "model.onnx")
-    ours, theirs = manual("Python API"), manual("model.json", "ONNX")
-    np.testing.assert_allclose(theirs["rows"], ours["rows"], atol=1e-4)
-    assert theirs["metadata"]["threshold"] == ours["threshold"]
+    model, theirs = siamese.load("RUN"), manual("model.json", "ONNX")
+    np.testing.assert_allclose(theirs["rows"], model.embed(["a.jpg", "b.jpg"]), atol=1e-4)
+    assert theirs["metadata"]["threshold"] == model.card.threshold.distance
     assert "--force" in support.refusal("export", "RUN", "--out", "model.onnx")
 
 
@@ -71,7 +91,7 @@ def test_built_in_backbones(name, runtime, scratch, request):
     if runtime == "onnx":
         check_export(model, request.getfixturevalue("onnxruntime"))
         return
-    (scratch / "deploy.prototxt").write_text(model.deploy)
+    (scratch / "deploy.prototxt").write_text(to_text(model.definition))
     net = cv2.dnn.readNetFromCaffe(str(scratch / "deploy.prototxt"), str(scratch / "w.caffemodel"))
     blob = np.random.default_rng(1).normal(size=(2, *shape)).astype(np.float32)
     net.setInput(blob)

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from caffe_siamese.data.feed import FeedOptions
+from caffe_siamese.data.feed_options import FeedOptions
 from caffe_siamese.errors import InputError
 from caffe_siamese.layers.loss import LossOptions
 from caffe_siamese.options import choice, integer, parse_param_str, several

@@ -9,7 +9,7 @@ from google.protobuf import text_format
 
 import caffe_siamese
 import support
-from caffe_siamese_tools.run.settings import LAYOUTS
+from caffe_siamese_tools.nets.layouts import LAYOUTS
 from caffe_siamese_tools.system.pycaffe import caffe, pb
 
 FOLDER = support.ROOT / "prototxt"

@@ -6,7 +6,7 @@ import pytest
 from caffe_siamese.errors import InputError
 from caffe_siamese_tools.importing.imported import ImportedNet
 from caffe_siamese_tools.importing.stated_input import StatedInput
-from caffe_siamese_tools.run.settings import LAYOUTS
+from caffe_siamese_tools.nets.layouts import LAYOUTS
 from caffe_siamese_tools.system.pycaffe import caffe
 from support_nets import OLD_INPUT, conv, fc, generate, inputs, layer, layers_of, python, random_weights, write
 

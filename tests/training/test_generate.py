@@ -6,9 +6,9 @@ import re
 import numpy as np
 import pytest
 
+from caffe_siamese_tools.nets.layouts import LAYOUTS
 from caffe_siamese_tools.nets.prototxt import parse
 from caffe_siamese_tools.nets.weights import read_weights
-from caffe_siamese_tools.run.settings import LAYOUTS
 from caffe_siamese_tools.system.pycaffe import caffe, pb, run_apart
 from support import cli, device, refusal, run, write_identities
 
@@ -47,7 +47,7 @@ def test_caffe_test_and_caffe_time_run(layout, faces, tmp_path):
     assert "Average Forward-Backward" in run("caffe", "time", "--model", tmp_path / "train.prototxt", *common).stderr
 
 
-@pytest.mark.parametrize("layout", LAYOUTS[1:])
+@pytest.mark.parametrize("layout", list(LAYOUTS)[1:])
 def test_a_native_net_and_its_python_twin_end_with_the_same_weights(layout, faces, tmp_path):
     results = []
     for name, options, steps in [("ours", [], 100), ("native", ["--native"], 100), ("start", [], 0)]:
@@ -117,6 +117,7 @@ def test_the_backbone_and_its_input_follow_from_the_data(identities, shape, expe
         (["--backbone", "lenet", "--size", 8], "at least 16"),
         (["--margin", "wide"], "--margin"),
         (["--positive-margin", 1.2], "below the margin"),
+        (["--margin", 3], "never more than 2 apart"),
         (["--far", 1e-6], "too small to measure"),
         (["--verification-weight", 0], "nothing would be learnt"),
         (["--feature", "x"], "--backbone FILE"),

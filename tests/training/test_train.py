@@ -69,21 +69,19 @@ def test_a_failed_write_or_a_damaged_snapshot_loses_nothing(faces, straight, tmp
         resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
 
-    assert command(*again, status=None, preexec_fn=fill_the_disk).returncode != 0
+    assert "File too large" in command(*again, status=2, preexec_fn=fill_the_disk).stderr.splitlines()[-1]
     assert {path: path.read_bytes() for path in before} == before
     assert "trying an older one" in command(*again).stderr
     assert_same_result(folder, straight)
 
 
-@pytest.mark.parametrize("free", [1.5, 0.5])  # in models: too little for a snapshot, and for the model itself
-def test_a_full_temporary_folder_is_reported(free, faces, straight, tmp_path):
+@pytest.mark.parametrize("free", [2.5, 0.5])  # in models: too little for a snapshot, and for the model itself
+def test_a_full_disk_is_reported(free, faces, straight, tmp_path):
     if run("unshare", "-rm", "true", status=None).returncode:
         pytest.skip("a small disk needs a mount namespace")
-    size = int(free * (straight / "model.caffemodel").stat().st_size) + 2**16
-    (tmp_path / "small").mkdir()
-    on_small_disk = ["unshare", "-rm", "sh", "-c", f'mount -t tmpfs -o size={size} tmpfs "$TMPDIR" && "$@"', "sh"]
-    words = arguments(faces, tmp_path / "run", "--iterations", 2)
-    done = run(*on_small_disk, *COMMAND, *words, env={"TMPDIR": str(tmp_path / "small")}, status=2)
+    size = int(free * (straight / "model.caffemodel").stat().st_size) + 2**17
+    on_small_disk = ["unshare", "-rm", "sh", "-c", f'mount -t tmpfs -o size={size} tmpfs {tmp_path} && "$@"', "sh"]
+    done = run(*on_small_disk, *COMMAND, *arguments(faces, tmp_path / "run", "--iterations", 2), status=2)
     assert done.stderr.endswith("No space left on device\n")
 
 
@@ -109,9 +107,12 @@ def test_hopeless_training_stops_with_the_cause(options, words, faces, tmp_path)
 
 
 def test_collapsed_embeddings_stop_training(tmp_path):
-    for image in range(24):
-        write_image(tmp_path / f"data/{image % 3}/{image}.png", np.full((16, 16), 9, np.uint8))
-    assert "collapsed" in command(*arguments(tmp_path / "data", tmp_path / "run"), status=2).stderr
+    for image in range(24):  # they differ only in a corner that the crop leaves out
+        pixels = np.full((16, 64), 9, np.uint8)
+        pixels[0, 0] = 10 + image
+        write_image(tmp_path / f"data/{image % 3}/{image}.png", pixels)
+    cropped = "--size", "16x64", "--crop", 16, "--iterations", 1
+    assert "collapsed" in command(*arguments(tmp_path / "data", tmp_path / "run", *cropped), status=2).stderr
 
 
 def test_a_bad_image_is_reported_before_anything_is_written(tmp_path):
@@ -205,3 +206,21 @@ def test_the_demo_learns_fashion_mnist(tmp_path):
     shown = command("demo", "--out", tmp_path, "--iterations", 200, *device()).stdout
     assert "4,995,000 same" in shown
     assert float(shown.split("equal error rate")[1].split("%")[0]) < 13
+
+
+def test_what_a_killed_run_leaves_behind_is_cleared_by_the_next(faces, tmp_path, monkeypatch):
+    (tmp_path / "temporary").mkdir()
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "temporary"))
+    process = start(faces, tmp_path / "run")
+    process.kill()
+    process.communicate()
+    assert list(tmp_path.glob("run/.caffe-siamese-scratch/*")) and not list(tmp_path.glob("temporary/*"))
+    command(*arguments(faces, tmp_path / "run", "--iterations", STEPS))
+    assert [path.name for path in tmp_path.glob("run/**/.*")] == [".lock"]
+
+
+def test_up_to_five_damaged_images_are_named(tmp_path):
+    data = write_identities(tmp_path / "data", 3, 5)
+    for person in range(3):
+        (data / f"person{person}/00.png").write_bytes(b"not a picture")
+    assert refusal("train", data, "--out", tmp_path / "run").count("cannot be decoded") == 3

@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from support import COMMAND, command, run
+from support import COMMAND, cli, command, edit, run
 from support_training import STEPS, arguments, last_weights, start
 
 pytest.importorskip("mpi4py", reason="the mpi extra is not installed")
@@ -38,18 +38,20 @@ def test_workers_take_the_steps_that_one_would(workers, options, faces, tmp_path
     np.testing.assert_allclose(last_weights(tmp_path / str(workers), 10), last_weights(tmp_path / "1", 10), atol=2e-6)
 
 
-def test_batch_norm_statistics_agree_on_all_ranks(faces, tmp_path):
-    script = f"""
+def test_weights_and_batch_norm_statistics_agree_on_all_ranks_even_without_a_seed(faces, tmp_path):
+    cli("generate", faces, "--out", tmp_path / "run", "--backbone", "convnet", "--batch-size", 8)
+    edit(tmp_path / "run/solver.prototxt", "random_seed: 0", "")
+    script = """
 import numpy as np, pathlib, tempfile
-from caffe_siamese_tools.run.recipe import plan
-from caffe_siamese_tools.run.settings import Settings
-from caffe_siamese_tools.training.launch import join_crew
-from caffe_siamese_tools.training.learner import Learner
-crew, recipe = join_crew(), plan(Settings(data={str(faces)!r}, backbone="convnet", batch_size=8)).recipe
-learner = Learner(recipe, pathlib.Path(tempfile.mkdtemp(dir=".")), crew)
+from caffe_siamese_tools.run.folder import RunFolder
+from caffe_siamese_tools.training.parallel.launch import join_group
+from caffe_siamese_tools.training.solver import Solver
+workers = join_group()
+solver = Solver(RunFolder("run").read_definition(), pathlib.Path(tempfile.mkdtemp(dir=".")), workers)
+solver.join_workers()
 for _ in range(3):
-    learner.step()
-np.savez(str(crew.rank), **{{name: blobs[0].data for name, blobs in learner.net.params.items()}})
+    solver.step()
+np.savez(str(workers.rank), **{name: blobs[0].data for name, blobs in solver.net.params.items()})
 """
     run("mpiexec", "-n", 2, sys.executable, "-c", script, cwd=tmp_path)
     first, second = (np.load(tmp_path / f"{rank}.npz") for rank in range(2))
@@ -92,12 +94,17 @@ def test_a_stopped_job_leaves_no_rank_and_resumes_with_one_worker(fate, faces, t
 
 def test_a_stop_while_workers_start_is_quiet_and_leaves_nothing(faces, tmp_path):
     words = [*COMMAND, *map(str, arguments(faces, tmp_path / "run", "--workers", 2))]
-    process = subprocess.Popen(words, stdout=subprocess.PIPE, env={**os.environ, "TMPDIR": str(tmp_path)})
+    process = subprocess.Popen(
+        words, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, env={**os.environ, "TMPDIR": str(tmp_path)}
+    )
     while len(ranks_of(tmp_path / "run")) < 2:
         assert process.poll() is None
     process.send_signal(signal.SIGINT)
-    assert (process.communicate(timeout=60)[0], process.returncode) == (b"", 130)
-    assert not list(tmp_path.glob("caffe-siamese-*"))
+    printed, said = process.communicate(timeout=60)
+    assert (printed, process.returncode) == ("", 130)
+    after_the_start = said.partition("caffe.log\n")[2]
+    assert "2 workers" in said and re.fullmatch(r"(stopped at step \d+; the same command resumes\n)?", after_the_start)
+    assert [path.name for path in tmp_path.iterdir()] == ["run"] and not list(tmp_path.glob("run/.caffe*"))
 
 
 def test_a_mistake_in_mid_training_ends_all_workers_with_its_cause(faces, tmp_path):

@@ -1,16 +1,32 @@
-"""The command line and Python API: nets, training, evaluation and export."""
+"""Train and ship verification ("same or different?") models on a stock Caffe. docs/python.md describes this API.
+
+import caffe_siamese_tools as siamese
+
+model = siamese.train("faces", out="run")
+distance, threshold, same = model.compare("a.jpg", "b.jpg")
+"""
 
 from __future__ import annotations
 
-from os import PathLike
-from typing import TYPE_CHECKING
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from caffe_siamese.errors import InputError
+from caffe_siamese_tools.training.errors import WorkerDied
 
 if TYPE_CHECKING:
-    from caffe_siamese_tools.model.embedder import Model
+    from caffe_siamese_tools.api.functions import convert, generate, load, train
+    from caffe_siamese_tools.api.model import Model
+
+__all__ = ["InputError", "Model", "WorkerDied", "convert", "generate", "load", "train"]
 
 
-def load(run: str | PathLike[str], gpu: int | None = None) -> Model:
-    """The trained model in the folder `run`."""
-    from caffe_siamese_tools.model.embedder import load_run  # loads Caffe, which `--help` must not wait for
+def __getattr__(name: str) -> Any:
+    """The API is imported on first use. It loads Caffe, which `--help` and `doctor` must not depend on."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.api.functions"), name)
 
-    return load_run(run, gpu)
+
+def __dir__() -> list[str]:
+    return __all__

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 
-from caffe_siamese.maths.jit import kernel
 from caffe_siamese.options import FLAG, number, option
 
 # The most that `distort: 1` does, either way.
@@ -17,7 +17,7 @@ STRETCH = 0.1  # of each axis, as a logarithm
 SHIFT = 0.06  # of the side
 
 DRAWS_PER_IMAGE = 9
-_ONE = 256  # positions are rounded to this part of a pixel
+_QUARTER_TURNS = np.array([np.linalg.matrix_power([[0, -1], [1, 0]], turns) for turns in range(4)])
 
 
 @dataclass(frozen=True)
@@ -25,65 +25,32 @@ class Augmentation:
     mirror: bool = option(FLAG, False)
     distort: float = option(number(0, 5), 0.0)
 
-    def apply(self, pixels: np.ndarray, turns: np.ndarray, draws: np.ndarray, height: int, width: int) -> np.ndarray:
-        """Cut a `height` x `width` view from each turned image (N x H x W x C), as its `draws` from [0, 1) decide."""
-        views = np.empty((len(pixels), pixels.shape[3], height, width), np.float32)
-        _warp(pixels, turns, draws, self.mirror, float(self.distort), views, np.empty((4, height * width), np.uint32))
-        return views.transpose(0, 2, 3, 1)
+    def maps(self, turns: np.ndarray, draws: np.ndarray, size: tuple[int, int], view: tuple[int, int]) -> np.ndarray:
+        """For each image, the 2 x 3 matrix that takes a point (x, y, 1) of its view to a point of the image.
+
+        `size` and `view` are a width and a height. `draws` has a row of numbers from [0, 1) for each image.
+        """
+        amounts = self.distort * (2 * draws[:, :6] - 1)
+        angle, shear, stretch = ROTATION * amounts[:, 0], SHEAR * amounts[:, 1], np.exp(STRETCH * amounts[:, 2:4])
+        if self.mirror:
+            stretch[draws[:, 6] < 0.5, 0] *= -1
+        cos, sin = np.cos(angle), np.sin(angle)
+        rotated_and_sheared = np.stack([cos, cos * shear - sin, sin, sin * shear + cos], axis=1).reshape(-1, 2, 2)
+        linear = rotated_and_sheared * stretch[:, None, :]
+
+        view_middle, image_middle = (np.array(view) - 1) / 2, (np.array(size) - 1) / 2
+        crop_corner = np.floor(draws[:, 7:9] * (np.subtract(size, view) + 1))
+        middle = view_middle + crop_corner + SHIFT * amounts[:, 4:6] * view
+        # A turn is about the middle of the image.
+        origin = middle - linear @ view_middle - image_middle
+        maps = _QUARTER_TURNS[turns] @ np.concatenate([linear, origin[:, :, None]], axis=2)
+        maps[:, :, 2] += image_middle
+        return maps
 
 
-@kernel
-def _warp(
-    pixels: np.ndarray,
-    turns: np.ndarray,
-    draws: np.ndarray,
-    mirror: bool,
-    distort: float,
-    views: np.ndarray,
-    taps: np.ndarray,
-) -> None:
-    """Bilinear, repeating the border. Points and directions in the image are complex numbers, x + iy."""
-    count, full_height, full_width, channels = pixels.shape
-    height, width = views.shape[2:]
-    centre = complex(full_width - 1, full_height - 1) / 2
-    for n in range(count):
-        draw = draws[n]
-        angle = ROTATION * distort * (2 * draw[0] - 1)
-        rotation = complex(math.cos(angle), math.sin(angle))
-        across = rotation * math.exp(STRETCH * distort * (2 * draw[2] - 1)) * (-1 if mirror and draw[6] < 0.5 else 1)
-        down = rotation * math.exp(STRETCH * distort * (2 * draw[3] - 1)) * (SHEAR * distort * (2 * draw[1] - 1) + 1j)
-        middle = complex(width - 1, height - 1) / 2
-        middle += complex(int(draw[7] * (full_width - width + 1)), int(draw[8] * (full_height - height + 1)))
-        middle += SHIFT * distort * complex(width * (2 * draw[4] - 1), height * (2 * draw[5] - 1))
-        for _ in range(turns[n]):
-            across, down, middle = across * 1j, down * 1j, centre + (middle - centre) * 1j
-        corner = middle - across * (width - 1) / 2 - down * (height - 1) / 2
-        _place(corner.real, across.real, down.real, full_width, width, taps[0], taps[1])
-        _place(corner.imag, across.imag, down.imag, full_height, width, taps[2], taps[3])
-        for channel in range(channels):
-            _sample(pixels[n, :, :, channel], taps, views[n, channel])
-
-
-@kernel
-def _place(start: float, across: float, down: float, side: int, width: int, low: np.ndarray, part: np.ndarray) -> None:
-    """Along one axis of the image: the pixel before each point of the view, and how far past it the point lies."""
-    step, last = np.float32(across * _ONE), np.int32((side - 1) * _ONE)
-    for y in range(len(low) // width):
-        first = np.float32((start + down * y) * _ONE + 0.5)
-        lows, parts = low[y * width :], part[y * width :]
-        for x in range(width):
-            place = min(max(np.int32(first + step * np.float32(np.int32(x))), np.int32(0)), last)
-            lows[x], parts[x] = place // _ONE, place % _ONE
-
-
-@kernel
-def _sample(plane: np.ndarray, taps: np.ndarray, view: np.ndarray) -> None:
-    height, width = view.shape
-    for y in range(height):
-        for x in range(width):
-            at = np.uint64(y * width + x)  # unsigned indices are not checked for counting from the end
-            left, rightward, top, downward = taps[0, at], taps[1, at], taps[2, at], taps[3, at]
-            right, bottom = np.uint32(left + (rightward > 0)), np.uint32(top + (downward > 0))
-            upper = plane[top, left] * (_ONE - rightward) + plane[top, right] * np.int64(rightward)
-            lower = plane[bottom, left] * (_ONE - rightward) + plane[bottom, right] * np.int64(rightward)
-            view[y, x] = np.float32(upper * (_ONE - downward) + lower * np.int64(downward)) * np.float32(_ONE**-2.0)
+def warp(pixels: np.ndarray, maps: np.ndarray, view: tuple[int, int]) -> np.ndarray:
+    """The view of each image (N x H x W x C) under its map: bilinear, repeating the border."""
+    views = np.empty((len(pixels), view[1], view[0], pixels.shape[3]), pixels.dtype)
+    for image, matrix, target in zip(pixels, maps, views):
+        cv2.warpAffine(image, matrix, view, target, cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP, cv2.BORDER_REPLICATE)
+    return views

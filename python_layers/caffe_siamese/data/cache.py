@@ -1,47 +1,126 @@
-"""Decoded images, kept in memory up to a stated size."""
+"""Decoding a set of images once: on all cores, and for all who read it."""
 
 from __future__ import annotations
 
+import hashlib
+import time
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Callable, Iterator, Sequence, TypeVar
+
 import numpy as np
-from tqdm import tqdm
 
-from caffe_siamese.data.dataset import Dataset
-from caffe_siamese.data.preprocessing import Preprocessing
+from caffe_siamese.data.dataset import ImageSet, Store
+from caffe_siamese.data.preprocessing import Resizing
 from caffe_siamese.errors import InputError
+from caffe_siamese.options import part_of
+from caffe_siamese.system import count_cores, progress_bar
 
+T = TypeVar("T")
 DEFAULT_MB = 1024
 _MOST_FAULTS = 5
+_MOST_THREADS = 16  # each holds one image at its full size
+_WORTH_THREADS = 2e-4  # seconds an image; in quicker ones, threads would only wait for Python's lock
+
+
+def fingerprint(pixels: np.ndarray) -> int:
+    """A number that two loaded images share only if the net cannot tell them apart. Runs store it."""
+    return int.from_bytes(hashlib.sha256(pixels.tobytes()).digest()[:8], "little")
+
+
+def map_images(job: Callable[[int], T], items: Sequence[int]) -> Iterator[T]:
+    """`map(job, items)` for a job that decodes an image. Large images are shared among threads."""
+    threads = min(count_cores(), _MOST_THREADS)
+    batch, slow = threads, True
+    with ThreadPoolExecutor(threads) as pool:
+        start = 0
+        while start < len(items):
+            began, part = time.process_time(), items[start : start + batch]
+            results = list(pool.map(job, part) if slow else map(job, part))
+            slow = time.process_time() - began > _WORTH_THREADS * len(part)
+            start, batch = start + batch, 16 * threads
+            yield from results
+
+
+@dataclass(eq=False)
+class Decoded:
+    """By item of the store. Sampling is close to uniform, so keeping the first that fit is as good as any choice."""
+
+    key: str  # stands for the images and the settings
+    kept: np.ndarray
+    fingerprints: np.ndarray  # of all
+
+    def save(self, folder: Path) -> None:
+        np.save(folder / f"{self.key}.pixels.npy", self.kept)
+        np.save(folder / f"{self.key}.fingerprints.npy", self.fingerprints)
+
+
+_in_use: weakref.WeakValueDictionary[str, Decoded] = weakref.WeakValueDictionary()
+
+
+def map_saved(folder: Path) -> list[Decoded]:
+    """Take up what another process has saved. While the result is held, this one decodes none of it again."""
+    found = []
+    for path in folder.glob("*.fingerprints.npy"):
+        key = path.name.partition(".")[0]
+        kept = np.asarray(np.load(folder / f"{key}.pixels.npy", mmap_mode="r"))
+        found.append(Decoded(key, kept, np.load(path)))
+        _in_use[key] = found[-1]
+    return found
 
 
 class ImageCache:
-    """Keeps the first images that fit, and decodes the rest when asked.
+    """All images of a source. Each is decoded now, so that a bad one is not first met in the middle of training."""
 
-    Sampling is close to uniform, so no order of eviction would hit more often.
-    """
+    def __init__(self, images: ImageSet, resizing: Resizing, megabytes: int = DEFAULT_MB) -> None:
+        """`images` is the whole source, as it was opened."""
+        self._store, self._resizing = images.store, part_of(Resizing, resizing)
+        key = hashlib.sha256(ascii([images.store.version(), self._resizing, megabytes]).encode()).hexdigest()
+        self.decoded = _in_use.get(key) or _decode_all(key, images.store, len(images), self._resizing, megabytes)
+        _in_use[key] = self.decoded
 
-    def __init__(self, dataset: Dataset, preprocessing: Preprocessing, megabytes: int = DEFAULT_MB) -> None:
-        """Decode every image once, so that a bad one is reported now and not in the middle of training."""
-        self.dataset, self.preprocessing = dataset, preprocessing
-        shape = preprocessing.height, preprocessing.width, preprocessing.channels
-        self._kept = np.empty((min(len(dataset), megabytes * 2**20 // int(np.prod(shape))), *shape), np.uint8)
-        faults = []
-        for image in tqdm(range(len(dataset)), "reading images", unit="", delay=1, leave=False, disable=None):
-            try:
-                self._kept[image : image + 1] = preprocessing.load(dataset, image)
-            except InputError as error:
-                faults.append(str(error))
-                if len(faults) == _MOST_FAULTS:
-                    faults.append("there may be more")
-                    break
-        if faults:
-            raise InputError("; ".join(faults))
+    def fingerprints(self, images: ImageSet) -> np.ndarray:
+        """Those of any part of the source."""
+        return self.decoded.fingerprints[images.items]
 
-    def take(self, images: np.ndarray) -> np.ndarray:
-        """A copy of the images with these numbers: uint8, N x H x W x C."""
-        kept = self._kept
-        if len(kept) == len(self.dataset):
-            return kept.take(images, axis=0)
-        pixels = np.empty((len(images), *kept.shape[1:]), np.uint8)
-        for row, image in enumerate(images):
-            pixels[row] = kept[image] if image < len(kept) else self.preprocessing.load(self.dataset, image)
+    def take(self, items: np.ndarray) -> np.ndarray:
+        """A copy of these items of the store: uint8, N x H x W x C."""
+        kept = self.decoded.kept
+        if len(kept) == len(self.decoded.fingerprints):
+            return kept.take(items, axis=0)
+        pixels = np.empty((len(items), *kept.shape[1:]), np.uint8)
+        for row, item in enumerate(items):
+            pixels[row] = kept[item] if item < len(kept) else self._resizing.load(self._store, item)
         return pixels
+
+
+def _decode_all(key: str, store: Store, count: int, resizing: Resizing, megabytes: int) -> Decoded:
+    shape = resizing.height, resizing.width, resizing.channels
+    kept = np.empty((min(count, megabytes * 2**20 // int(np.prod(shape))), *shape), np.uint8)
+    fingerprints = np.empty(count, np.uint64)
+
+    def decode(item: int) -> str | None:
+        """Returns what is wrong with the image."""
+        try:
+            pixels = resizing.load(store, item)
+        except InputError as error:
+            return str(error)
+        fingerprints[item] = fingerprint(pixels)
+        if item < len(kept):
+            kept[item] = pixels
+        return None
+
+    faults = []
+    with progress_bar("reading images", count) as bar:
+        for fault in map_images(decode, range(count)):
+            bar.update()
+            if fault:
+                faults.append(fault)
+            if len(faults) == _MOST_FAULTS:
+                faults.append("there may be more")
+                break
+    if faults:
+        raise InputError("; ".join(faults))
+    return Decoded(key, kept, fingerprints)

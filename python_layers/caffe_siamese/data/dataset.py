@@ -1,35 +1,44 @@
-"""A data set: images, with either identities or listed pairs. The readers all produce this."""
+"""Sets of images: bare ones, ones with identities, and ones in listed pairs. Every reader produces one of these."""
 
 from __future__ import annotations
 
-import dataclasses
 import hashlib
-from typing import Protocol, Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol, Sequence, TypeVar, Union
 
 import numpy as np
 
-from caffe_siamese.errors import InputError
+from caffe_siamese.errors import InputError, counted
+
+NO_IDENTITY = -1  # the label of an image that shows nobody in particular
+
+Image = Union[bytes, np.ndarray]  # an encoded file, or uint8 pixels: H x W, or H x W x 3 in BGR order
+AnySet = TypeVar("AnySet", bound="ImageSet")
 
 
 class Store(Protocol):
     """Where the images of one source are kept."""
 
-    def name(self, index: int) -> str:
+    def name(self, item: int) -> str:
         """The image as its source calls it: a path, a key or a number."""
 
-    def read(self, index: int, color: bool) -> np.ndarray:
-        """The image as uint8, H x W or H x W x 3 in BGR order. `color` guides the decoder, if there is one."""
+    def where(self, item: int) -> str:
+        """The image's place, for an error message."""
+
+    def fetch(self, item: int) -> Image: ...
+
+    def version(self) -> str:
+        """A text that differs for another store, and changes when an image in this one may have."""
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Dataset:
+@dataclass(frozen=True, eq=False)
+class ImageSet:
+    """Images with nothing known about them. An `image` is a position in the set, an `item` one in the store."""
+
     source: str
     store: Store
-    items: np.ndarray  # each image's index in the store
-    labels: np.ndarray | None = None  # each image's index in `identities`
-    identities: Sequence[str] = ()
-    pairs: np.ndarray | None = None  # rows of (image, image, 1 if same)
-    listed: np.ndarray | None = None  # the image on each line of a list, which may name one twice
+    items: np.ndarray
+    notes: tuple[str, ...]  # what was left out of the source or made of it, which the user should be told
 
     def __len__(self) -> int:
         return len(self.items)
@@ -37,65 +46,119 @@ class Dataset:
     def name(self, image: int) -> str:
         return self.store.name(int(self.items[image]))
 
-    def read(self, image: int, color: bool) -> np.ndarray:
-        return self.store.read(int(self.items[image]), color)
+    def describe(self) -> str:
+        return counted(len(self), "image")
 
-    def with_images(self, keep: np.ndarray) -> Dataset:
-        """The labelled images that `keep` selects, their identities renumbered from 0."""
-        assert self.labels is not None
-        kept, labels = np.unique(self.labels[keep], return_inverse=True)
-        return Dataset(self.source, self.store, self.items[keep], labels, [self.identities[i] for i in kept])
+    def with_note(self: AnySet, note: str) -> AnySet:
+        return replace(self, notes=(*self.notes, note))
 
-    def with_pairs(self, keep: np.ndarray) -> Dataset:
+
+@dataclass(frozen=True, eq=False)
+class LabelledSet(ImageSet):
+    """Any two images form a pair, unless both have no identity."""
+
+    labels: np.ndarray  # each image's index in `identities`, or NO_IDENTITY
+    identities: Sequence[str]
+
+    def identity(self, image: int) -> str:
+        """Its name; empty for an image that has none."""
+        label = self.labels[image]
+        return "" if label == NO_IDENTITY else self.identities[label]
+
+    def sizes(self) -> np.ndarray:
+        """How many images each identity has."""
+        return np.bincount(self.labels[self.labels != NO_IDENTITY], minlength=len(self.identities))
+
+    def with_labels(self, labels: np.ndarray) -> LabelledSet:
+        """The set under other `labels`, renumbered so that every identity has an image."""
+        known = labels != NO_IDENTITY
+        renumbered = np.full(len(labels), NO_IDENTITY)
+        used, renumbered[known] = np.unique(labels[known], return_inverse=True)
+        return replace(self, labels=renumbered, identities=[self.identities[label] for label in used])
+
+    def with_images(self, keep: np.ndarray) -> LabelledSet:
+        """Just the images that `keep` selects."""
+        return replace(self, items=self.items[keep]).with_labels(self.labels[keep])
+
+    def count_pairs(self) -> tuple[int, int]:
+        """How many same and different pairs it gives."""
+        sizes = self.sizes()
+        same = int((sizes * (sizes - 1) // 2).sum())
+        without = len(self) - int(sizes.sum())
+        return same, len(self) * (len(self) - 1) // 2 - without * (without - 1) // 2 - same
+
+    def describe(self) -> str:
+        without = int((self.labels == NO_IDENTITY).sum())
+        text = f"{counted(len(self) - without, 'image')} of {counted(len(self.identities), 'identity', 'identities')}"
+        return f"{text} and {without:,} of none" if without else text
+
+    def digest(self) -> str:
+        return _digest(self, self.labels)
+
+
+@dataclass(frozen=True, eq=False)
+class PairSet(ImageSet):
+    """Only the listed pairs count."""
+
+    pairs: np.ndarray  # rows of (image, image, 1 if same)
+    flags_assumed: bool = False  # nothing in the source says that its 1 means same
+
+    def with_pairs(self, keep: np.ndarray) -> PairSet:
         """The pairs that `keep` selects, and just their images."""
-        assert self.pairs is not None
         pairs = self.pairs[keep]
         used, ends = np.unique(pairs[:, :2].ravel(), return_inverse=True)
         pairs[:, :2] = ends.reshape(-1, 2)
-        return Dataset(self.source, self.store, self.items[used], pairs=pairs)
+        return replace(self, items=self.items[used], pairs=pairs)
+
+    def with_images(self, keep: np.ndarray) -> PairSet:
+        """The pairs of which the mask `keep` selects both images."""
+        return self.with_pairs(keep[self.pairs[:, :2]].all(axis=1))
 
     def count_pairs(self) -> tuple[int, int]:
-        """How many same and different pairs it can give."""
-        if self.pairs is not None:
-            same = int(self.pairs[:, 2].sum())
-            return same, len(self.pairs) - same
-        if self.labels is None:
-            return 0, 0
-        sizes = np.bincount(self.labels)
-        same = int((sizes * (sizes - 1) // 2).sum())
-        return same, len(self) * (len(self) - 1) // 2 - same
-
-    def require_both_kinds(self) -> None:
-        same, different = self.count_pairs()
-        if same and different:
-            return
-        if self.pairs is not None:
-            wanted = f"at least one line ending in {0 if same else 1}"
-        elif self.labels is None:
-            wanted = "a label after each path"
-        elif len(self.identities) < 2:
-            wanted = "at least two identities (a folder or a label for each)"
-        else:
-            wanted = "an identity with at least two images"
-        lacking = "different" if same else "same"
-        raise InputError(f"{self.source}: found no {lacking} pair in {self.describe()}, wanted {wanted}")
+        """How many same and different pairs it gives."""
+        same = int(self.pairs[:, 2].sum())
+        return same, len(self.pairs) - same
 
     def describe(self) -> str:
-        images = f"{len(self):,} image{'s' * (len(self) != 1)}"
-        if self.pairs is not None:
-            return f"{len(self.pairs):,} pairs of {images}"
-        count = len(self.identities)
-        return f"{images} of {count:,} identit{'y' if count == 1 else 'ies'}" if count else images
+        return f"{counted(len(self.pairs), 'pair')} of {counted(len(self), 'image')}"
 
     def digest(self) -> str:
-        """Changes when an image is added, removed, renamed or relabelled. Pixels are not read."""
-        digest = hashlib.sha256("\n".join(map(self.name, range(len(self)))).encode(errors="replace"))
-        for table in (self.labels, self.pairs):
-            digest.update(b"" if table is None else table.astype("<i8").tobytes())
-        return digest.hexdigest()
+        return _digest(self, self.pairs)
 
 
-def numbered(source: str, store: Store, values: np.ndarray) -> Dataset:
-    """The data set in which image i of `store` has the numeric label `values[i]`."""
+Dataset = Union[LabelledSet, PairSet]  # what can be trained and scored on
+
+
+def _digest(images: ImageSet, table: np.ndarray) -> str:
+    """Changes when an image is added, removed, renamed or relabelled. Snapshots store it, so it must stay as it is."""
+    names = "\n".join(images.name(image) for image in range(len(images)))
+    return hashlib.sha256(names.encode(errors="replace") + table.astype("<i8").tobytes()).hexdigest()
+
+
+def numbered(source: str, store: Store, values: np.ndarray) -> LabelledSet:
+    """The set in which image i of `store` has the numeric label `values[i]`."""
     names, labels = np.unique(values, return_inverse=True)
-    return Dataset(source, store, np.arange(len(labels)), labels, [str(name) for name in names])
+    return LabelledSet(source, store, np.arange(len(labels)), (), labels, [str(name) for name in names])
+
+
+def has_both_kinds(dataset: Dataset) -> bool:
+    return all(dataset.count_pairs())
+
+
+def require_both_kinds(images: ImageSet) -> Dataset:
+    """`images` as a data set that gives both same and different pairs; else an error that says what it lacks."""
+    if not isinstance(images, (LabelledSet, PairSet)):
+        lacking = "same"
+        wanted = "a folder or a label for each identity, or --label-pattern to take it from the files' names"
+    elif has_both_kinds(images):
+        return images
+    else:
+        lacking = "different" if images.count_pairs()[0] else "same"
+        if isinstance(images, PairSet):
+            wanted = f"at least one line that is flagged {lacking}"
+        elif len(images.identities) < 2:
+            wanted = "at least two identities (a folder or a label for each, or --label-pattern)"
+        else:
+            wanted = "an identity with at least two images"
+    problem = f"{images.source}: found no {lacking} pair in {images.describe()}, wanted {wanted}"
+    raise InputError("; ".join([problem, *images.notes]))

@@ -16,7 +16,8 @@ from typing import IO
 
 import numpy as np
 
-from caffe_siamese.data.dataset import Dataset, numbered
+from caffe_siamese.data.dataset import LabelledSet, numbered
+from caffe_siamese.data.files import file_version
 from caffe_siamese.errors import InputError, first_few
 
 _IMAGES = re.compile(r"images(.)idx3(.ubyte)?(\.gz)?$", re.IGNORECASE)
@@ -25,31 +26,49 @@ _UNSIGNED_BYTES = b"\0\0\x08"
 
 
 class Arrays:
-    def __init__(self, images: np.ndarray) -> None:
-        self._images = images
+    """The grey `images` of the file at `path`."""
 
-    def name(self, index: int) -> str:
-        return str(index)
+    def __init__(self, images: np.ndarray, path: Path) -> None:
+        self._images, self._path, self._version = images, path, file_version(path)
 
-    def read(self, index: int, color: bool) -> np.ndarray:
-        return self._images[index]
+    def name(self, item: int) -> str:
+        return str(item)
+
+    def where(self, item: int) -> str:
+        return f"{self._path}: image {item}"
+
+    def fetch(self, item: int) -> np.ndarray:
+        return self._images[item]
+
+    def version(self) -> str:
+        return f"{self._path}{self._version}"
 
 
-def is_idx_name(path: Path) -> bool:
+def _images_files(folder: Path) -> list[Path]:
+    found: dict[str, Path] = {}
+    for path in sorted(folder.iterdir()):
+        if _IMAGES.search(path.name) and not path.name.startswith(".") and path.is_file():
+            found.setdefault(_plain_name(path), path)  # an unpacked file sorts before its .gz, and is preferred
+    return list(found.values())
+
+
+def is_idx(path: Path) -> bool:
+    """Whether `path` is an IDX file, or a folder that holds some."""
+    if path.is_dir():
+        return bool(_images_files(path))
     return re.search(r"idx\d(.ubyte)?(\.gz)?$", path.name, re.IGNORECASE) is not None
 
 
-def find_images(folder: Path, held_out: bool) -> Path | None:
-    """The images file in `folder`. Where it has a training and a test one, `held_out` chooses."""
-    unpacked_last = sorted((path for path in folder.iterdir() if _IMAGES.search(path.name)), reverse=True)
-    found = list({_plain_name(path): path for path in unpacked_last if path.name[0] != "." and path.is_file()}.values())
-    fitting = [path for path in found if bool(_HELD_OUT.search(path.name)) == held_out] or found
+def pick_images(path: str, held_out: bool) -> str:
+    """The images file at `path`. Where a folder has a training and a test one, `held_out` chooses."""
+    found = _images_files(Path(path)) if Path(path).is_dir() else [Path(path)]
+    fitting = [file for file in found if bool(_HELD_OUT.search(file.name)) == held_out] or found
     if len(fitting) > 1:
-        raise InputError(f"{folder}: found {first_few([path.name for path in fitting])}; name the one to read")
-    return fitting[0] if fitting else None
+        raise InputError(f"{path}: found {first_few([file.name for file in fitting])}; name the one to read")
+    return str(fitting[0])
 
 
-def read_idx(path: Path) -> Dataset:
+def read_idx(path: Path) -> LabelledSet:
     """Read an images file and the labels file beside it."""
     if not _IMAGES.search(path.name):
         raise InputError(f"{path}: wanted the images file of an IDX set, named like train-images-idx3-ubyte")
@@ -57,23 +76,18 @@ def read_idx(path: Path) -> Dataset:
     beside = sorted(other for other in path.parent.iterdir() if _plain_name(other) == wanted and other.is_file())
     if not beside:
         raise InputError(f"{path}: found no labels beside it, wanted {wanted} or {wanted}.gz")
-    images, labels = _map_array(path, 3, _version(path)), _map_array(beside[0], 1, _version(beside[0]))
+    images, labels = _map_array(path, 3, file_version(path)), _map_array(beside[0], 1, file_version(beside[0]))
     if len(images) != len(labels):
         raise InputError(f"{path}: found {len(images)} images, but {len(labels)} labels in {beside[0].name}")
-    return numbered(str(path), Arrays(images), labels)
+    return numbered(str(path), Arrays(images, path), labels)
 
 
 def _plain_name(path: Path) -> str:
     return re.sub(r"\.gz$", "", path.name.lower())
 
 
-def _version(path: Path) -> tuple[int, ...]:
-    status = path.stat()
-    return status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns
-
-
 @lru_cache(maxsize=4)  # a run opens its data several times, and unpacking is slow
-def _map_array(path: Path, axes: int, version: tuple[int, ...]) -> np.ndarray:
+def _map_array(path: Path, axes: int, version: str) -> np.ndarray:
     """Map the file's array. A gzipped one is unpacked to a nameless temporary file, not into memory."""
     with ExitStack() as stack:
         try:

@@ -8,22 +8,66 @@ from functools import cached_property
 import cv2
 import numpy as np
 
-from caffe_siamese.data.dataset import Dataset
+from caffe_siamese.data.dataset import Store
+from caffe_siamese.data.decoding import decode_as_caffe, decode_as_viewer
 from caffe_siamese.errors import InputError
 from caffe_siamese.options import choice, integer, number, option, several
 
 MAX_SIDE = 4096
-_RESIZERS = {"linear": cv2.INTER_LINEAR, "area": cv2.INTER_AREA}
 
 
 @dataclass(frozen=True)
-class Preprocessing:
-    """In Caffe's order: decode to BGR or grey, resize without keeping the aspect, crop, subtract, scale."""
+class Resizing:
+    """The first half of the way: from a file to the 8-bit pixels that are cached, and by which copies are known."""
 
     channels: int = option(choice(1, 3))
     height: int = option(integer(1, MAX_SIDE))
     width: int = option(integer(1, MAX_SIDE))
-    resize: str = option(choice(*_RESIZERS), "linear")
+    resize: str = option(choice("linear", "area"), "linear")
+    decode: str = option(choice("viewer", "caffe"), "viewer")
+    bit_depth: int | None = option(integer(1, 32), None)
+
+    def load(self, store: Store, item: int) -> np.ndarray:
+        """The image decoded and resized: uint8, H x W x C."""
+        pixels = self.decoded(store, item)
+        if pixels.ndim == 3 and self.channels == 1:
+            pixels = cv2.cvtColor(pixels, cv2.COLOR_BGR2GRAY)
+        if pixels.shape[:2] != (self.height, self.width):
+            pixels = self._resized(pixels)
+        if pixels.ndim == 2 and self.channels == 3:
+            pixels = cv2.cvtColor(pixels, cv2.COLOR_GRAY2BGR)
+        return pixels.reshape(self.height, self.width, self.channels)
+
+    def decoded(self, store: Store, item: int) -> np.ndarray:
+        """The image in its own proportions: H x W, or H x W x 3 in BGR order."""
+        image = store.fetch(item)
+        if not isinstance(image, bytes):
+            return image
+        wanted_side = max(self.height, self.width) if self.resize == "area" else None
+        try:
+            if self.decode == "caffe":
+                return decode_as_caffe(image, self.channels == 3)
+            return decode_as_viewer(image, self.bit_depth, wanted_side)
+        except InputError as error:
+            raise InputError(f"{store.where(item)}: {error}") from None
+
+    def _resized(self, pixels: np.ndarray) -> np.ndarray:
+        size = self.width, self.height
+        if self.resize == "area":
+            # OpenCV averages only if neither side grows, so shrink first. Models that decode as Caffe never did.
+            shrunk = min(self.width, pixels.shape[1]), min(self.height, pixels.shape[0])
+            pixels = cv2.resize(pixels, shrunk if self.decode == "viewer" else size, interpolation=cv2.INTER_AREA)
+        return cv2.resize(pixels, size, interpolation=cv2.INTER_LINEAR)
+
+
+@dataclass(frozen=True)
+class Preprocessing(Resizing):
+    """In Caffe's order: decode to BGR or grey, resize without keeping the aspect, crop, subtract, scale.
+
+    preprocessing = Preprocessing(channels=1, height=28, width=28, scale=1 / 255)
+    preprocessing.fill(net.blobs["data"].data, preprocessing.load(images.store, 0)[None])
+    """
+
     crop: int = option(integer(0, MAX_SIDE), 0)
     mean: tuple[float, ...] = option(several(number()), (0.0,))
     scale: float = option(number(), 1.0)
@@ -44,17 +88,6 @@ class Preprocessing:
     @cached_property
     def _mean_planes(self) -> np.ndarray:
         return np.array(self.mean, np.float32)[:, None, None]
-
-    def load(self, dataset: Dataset, image: int) -> np.ndarray:
-        """The image decoded and resized: uint8, H x W x C."""
-        pixels = dataset.read(image, self.channels == 3)
-        if pixels.ndim == 3 and self.channels == 1:
-            pixels = cv2.cvtColor(pixels, cv2.COLOR_BGR2GRAY)
-        if pixels.shape[:2] != (self.height, self.width):
-            pixels = cv2.resize(pixels, (self.width, self.height), interpolation=_RESIZERS[self.resize])
-        if pixels.ndim == 2 and self.channels == 3:
-            pixels = cv2.cvtColor(pixels, cv2.COLOR_GRAY2BGR)
-        return pixels.reshape(self.height, self.width, self.channels)
 
     def fill(self, blob: np.ndarray, pixels: np.ndarray) -> None:
         """Write loaded images (N x H x W x C) into `blob` (N x C x H x W), cropping any that are larger."""

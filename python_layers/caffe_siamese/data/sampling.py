@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from caffe_siamese.data.dataset import NO_IDENTITY
 from caffe_siamese.errors import InputError
 from caffe_siamese.maths.jit import kernel
 
@@ -25,10 +26,34 @@ class Sampler(Protocol):
         """Batch `number`, given DRAWS_PER_ROW random numbers from [0, 1) for each of its rows."""
 
 
-def _identities(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The images in the order of their identities, where each identity starts among them, and its size."""
-    sizes = np.bincount(labels)
-    return np.argsort(labels, kind="stable"), sizes.cumsum() - sizes, sizes
+def random_table(seed: tuple[int, int], number: int, rows: int, columns: int) -> np.ndarray:
+    """Batch `number`'s random numbers, uniform on [0, 1). Philox gives them without going through earlier batches."""
+    return np.random.Generator(np.random.Philox(counter=[0, number, 0, 0], key=seed)).random((rows, columns))
+
+
+class _Identities(NamedTuple):
+    """The images without an identity count as one more, the last. It never gives two images to a pair or a group."""
+
+    images: np.ndarray  # in the order of their identities
+    starts: np.ndarray  # where each identity begins among them
+    sizes: np.ndarray
+    pairable: np.ndarray  # the identities that can give a same pair
+    loners: np.ndarray  # the others
+
+    @classmethod
+    def of(cls, labels: np.ndarray) -> _Identities:
+        count = labels.max() + 1
+        labels = np.where(labels == NO_IDENTITY, count, labels)
+        sizes = np.bincount(labels)
+        is_pairable = (sizes > 1) & (np.arange(len(sizes)) < count)
+        images = np.argsort(labels, kind="stable")
+        return cls(images, sizes.cumsum() - sizes, sizes, np.flatnonzero(is_pairable), np.flatnonzero(~is_pairable))
+
+
+def largest_group_batch(labels: np.ndarray) -> int:
+    """A group batch repeats no image, and holds at most one that has no identity."""
+    without = int((labels == NO_IDENTITY).sum())
+    return len(labels) - without + min(without, 1)
 
 
 @kernel
@@ -50,22 +75,20 @@ class Groups:
     """P identities with K different images each. K grows when there are too few identities to fill a batch."""
 
     def __init__(self, labels: np.ndarray, rows: int, per_identity: int) -> None:
-        if not 3 <= rows <= len(labels):
-            raise InputError(f"found batch_size {rows}, wanted 3 to {len(labels)}: a group batch repeats no image")
-        self._identities = _identities(labels)
-        sizes = self._identities[2]
-        pairable, loners = self._pools = np.flatnonzero(sizes > 1), np.flatnonzero(sizes == 1)
-        grouped = rows - max(
-            int(rows * min(len(loners) / len(labels), MOST_LONERS)),
-            rows - (len(labels) - len(loners)),
-            len(pairable) == 1,
-        )
-        self._limits = grouped, min(per_identity, max(rows // 2, 2))
+        largest = largest_group_batch(labels)
+        if not 3 <= rows <= largest:
+            raise InputError(f"found batch_size {rows}, wanted 3 to {largest}: a group batch repeats no image")
+        self._identities = identities = _Identities.of(labels)
+        pairable_images = int(identities.sizes[identities.pairable].sum())
+        loner_share = min(1 - pairable_images / len(labels), MOST_LONERS)
+        loner_rows = max(min(int(rows * loner_share), len(identities.loners)), rows - pairable_images)
+        if len(identities.pairable) == 1:  # a batch needs a different pair
+            loner_rows = max(loner_rows, 1)
+        self._grouped_rows = rows - loner_rows
+        self._per_identity = min(per_identity, max(rows // 2, 2))
 
     def draw(self, number: int, draws: np.ndarray) -> Batch:
-        table = np.empty((4, len(draws)), np.int64)
-        _draw_groups(*self._identities, *self._pools, *self._limits, draws, table)
-        return Batch(table[0], table[1])
+        return Batch(*_draw_groups(*self._identities, self._grouped_rows, self._per_identity, draws))
 
 
 @kernel
@@ -78,17 +101,17 @@ def _draw_groups(
     grouped: int,
     per_identity: int,
     draws: np.ndarray,
-    table: np.ndarray,
-) -> None:
+) -> tuple[np.ndarray, np.ndarray]:
     """Fill the first `grouped` rows from identities that can give a same pair, and the rest with loners."""
-    drawn, labels, counts = table[0], table[1], table[2]
-    chosen = table[3][: min(len(pairable), (grouped + 1) // 2)]
+    drawn, labels = np.empty(len(draws), np.int64), np.empty(len(draws), np.int64)
+    chosen = np.empty(min(len(pairable), (grouped + 1) // 2), np.int64)
+    counts = np.empty_like(chosen)
     _pick(pairable, draws[:, 0], chosen)
-    short = grouped
+    short = grouped  # the rows still to give out
     for i in range(len(chosen)):
         counts[i] = min(sizes[chosen[i]], per_identity, short)
         short -= counts[i]
-    while short:
+    while short:  # too few identities, so each gives more
         for i in range(len(chosen)):
             if short and counts[i] < sizes[chosen[i]]:
                 counts[i] += 1
@@ -101,21 +124,20 @@ def _draw_groups(
         row = end
     _pick(loners, draws[grouped:, 1], labels[grouped:])
     for row in range(grouped, len(labels)):
-        drawn[row] = images[starts[labels[row]]]
+        drawn[row] = images[starts[labels[row]] + int(draws[row, 2] * sizes[labels[row]])]
+    return drawn, labels
 
 
 class RandomPairs:
     """Pairs drawn from identities, each identity as likely as any other."""
 
     def __init__(self, labels: np.ndarray, rows: int, same_ratio: float) -> None:
-        self._identities, self._pairs, self._ratio = _identities(labels), rows // 2, same_ratio
-        self._pairable = np.flatnonzero(self._identities[2] > 1)
+        self._identities, self._pairs, self._ratio = _Identities.of(labels), rows // 2, same_ratio
 
     def draw(self, number: int, draws: np.ndarray) -> Batch:
         same = _same_before(number + 1, self._pairs, self._ratio) - _same_before(number, self._pairs, self._ratio)
-        table = np.empty((2, len(draws)), np.int64)
-        _draw_pairs(*self._identities, self._pairable, same, draws, table)
-        return Batch(table[0], table[1])
+        images, starts, sizes, pairable, _ = self._identities
+        return Batch(*_draw_pairs(images, starts, sizes, pairable, same, draws))
 
 
 @kernel
@@ -126,9 +148,9 @@ def _draw_pairs(
     pairable: np.ndarray,
     same: int,
     draws: np.ndarray,
-    table: np.ndarray,
-) -> None:
+) -> tuple[np.ndarray, np.ndarray]:
     """Exactly `same` of the pairs are same, at random places."""
+    drawn, labels = np.empty(len(draws), np.int64), np.empty(len(draws), np.int64)
     for row in range(0, len(draws), 2):
         first, second = draws[row], draws[row + 1]
         if first[2] * ((len(draws) - row) // 2) < same:
@@ -138,9 +160,11 @@ def _draw_pairs(
             a = int(first[0] * len(sizes))
             b = (a + 1 + int(second[0] * (len(sizes) - 1))) % len(sizes)
         i = int(first[1] * sizes[a])
-        j = (i + 1 + int(second[1] * (sizes[b] - (a == b)))) % sizes[b]
-        table[0, row], table[0, row + 1] = images[starts[a] + i], images[starts[b] + j]
-        table[1, row], table[1, row + 1] = a, b
+        choices = sizes[b] - 1 if a == b else sizes[b]  # never the first image again
+        j = (i + 1 + int(second[1] * choices)) % sizes[b]
+        drawn[row], drawn[row + 1] = images[starts[a] + i], images[starts[b] + j]
+        labels[row], labels[row + 1] = a, b
+    return drawn, labels
 
 
 class _Passes:

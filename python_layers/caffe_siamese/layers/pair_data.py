@@ -5,7 +5,8 @@ from __future__ import annotations
 import caffe
 import numpy as np
 
-from caffe_siamese.data.feed import Feed, FeedOptions
+from caffe_siamese.data.feed import Feed
+from caffe_siamese.data.feed_options import FeedOptions
 from caffe_siamese.errors import InputError
 from caffe_siamese.layers.base import Blobs, Layer, reports_errors
 

@@ -1,20 +1,19 @@
-"""The `caffe-siamese` command line: its options. Each command's work loads only when it runs."""
+"""The commands and their options. Those come from the dataclasses that check the API's keywords."""
 
 from __future__ import annotations
 
 import argparse
 import dataclasses
-import sys
-from importlib import import_module
-from pathlib import Path
-from typing import Any, NoReturn, Sequence
+from typing import Any, Callable, Container, NoReturn, Sequence
 
 from caffe_siamese.errors import InputError
-from caffe_siamese.options import FLAG, Kind, integer
-from caffe_siamese_tools.run.settings import ImageSettings, Settings, flag_of
+from caffe_siamese.options import FLAG, Kind
+from caffe_siamese_tools.api import options as api
+from caffe_siamese_tools.cli import commands
+from caffe_siamese_tools.run.options import TrainOptions, flag_of
 
-DATA_HELP = "a folder of images per identity, a list, an LMDB or IDX files"
-FASHION_MNIST = "/usr/share/datasets/fashion-mnist"
+Command = Callable[..., "int | None"]
+DATA_HELP = "a folder of images per identity, a list, an LMDB, a LevelDB or IDX files"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -22,7 +21,7 @@ class _Parser(argparse.ArgumentParser):
         raise InputError(f"{message}; see '{self.prog} --help'")
 
 
-def _typed(kind: Kind) -> Any:
+def _typed(kind: Kind) -> Callable[[str], Any]:
     def convert(text: str) -> Any:
         try:
             return kind.read("it", text)
@@ -32,117 +31,111 @@ def _typed(kind: Kind) -> Any:
     return convert
 
 
-def _add_settings(parser: Any, cls: type, *only: str) -> None:
-    """An option for each field of `cls`, or for `only` some."""
+def _add_options(parser: Any, cls: type, only: Container[str] | None = None) -> None:
+    """An option for each field of `cls` that has a help text, or for `only` some."""
     for field in dataclasses.fields(cls):
         kind, help = field.metadata["kind"], field.metadata["help"]
-        if not help or (only and field.name not in only):
+        if not help or (only is not None and field.name not in only):
             continue
         if kind is FLAG:
             action = "store_false" if field.default else "store_true"
             parser.add_argument(flag_of(field), dest=field.name, action=action, help=help)
-        else:
-            help += "" if field.default is None else f" (default: {field.default})"
-            metavar = field.name.rpartition("_")[2].upper()
-            parser.add_argument(flag_of(field), type=_typed(kind), default=field.default, metavar=metavar, help=help)
+            continue
+        if field.default not in (None, ()):
+            help += f" (default: {field.default})"
+        metavar = field.metadata["metavar"] or field.name.rpartition("_")[2].upper()
+        action = "extend" if kind.repeatable else "store"
+        parser.add_argument(flag_of(field), action=action, type=_typed(kind), metavar=metavar, help=help)
 
 
-def _add_gpu(parser: Any) -> None:
-    parser.add_argument("--gpu", type=_typed(integer(0)), metavar="ID", help="compute on this GPU")
+def _add_json(parser: Any) -> None:
+    parser.add_argument("--json", dest="as_json", action="store_true", help="print JSON")
+
+
+def _add_run(parser: Any) -> None:
+    parser.add_argument("run", metavar="RUN", help="a run folder")
+    _add_options(parser, api.LoadOptions, only=("gpu", "bit_depth"))
+
+
+def _add_any_model(parser: Any) -> None:
+    parser.add_argument("run", metavar="RUN", help="a run folder, or an outside net's prototxt")
+    _add_options(parser, api.LoadOptions, only=api.FOR_ANY_MODEL)
+    for_outside = set(api.LoadOptions.__dataclass_fields__).difference(api.FOR_ANY_MODEL)
+    _add_options(parser.add_argument_group("for an outside net"), api.LoadOptions, only=for_outside)
 
 
 def _add_output(parser: Any, metavar: str) -> None:
-    parser.add_argument("--out", type=Path, required=True, metavar=metavar, help="the file to write")
-    parser.add_argument("--force", action="store_true", help="replace it if it exists")
+    parser.add_argument("--out", required=True, metavar=metavar, help="the file to write")
 
 
-def _add_model(parser: Any, *, data: bool = False) -> None:
-    parser.add_argument("run", type=Path, metavar="RUN", help="a run folder, or an outside net's prototxt")
-    if data:
-        parser.add_argument("data", metavar="DATA", help=DATA_HELP)
-        _add_settings(parser, Settings, "root")
-        parser.add_argument("--workers", type=_typed(integer(1, 1024)), metavar="N", help="default: one per core")
-    _add_gpu(parser)
-    parser.add_argument("--weights", metavar="FILE", help="a caffemodel: a snapshot of the run, or an outside net's")
-    outside = parser.add_argument_group("for an outside net")
-    _add_settings(outside, ImageSettings)
-    _add_settings(outside, Settings, "feature")
-    outside.add_argument("--normalize", action="store_true", help="compare embeddings at unit length")
-
-
-def build_parser() -> argparse.ArgumentParser:
+def _build_parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="caffe-siamese", description='Train and ship "same or different?" models on stock Caffe.')
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND", dest="name")
 
-    def command(name: str, help: str) -> Any:
-        return commands.add_parser(name, help=help, description=help[0].upper() + help[1:] + ".", allow_abbrev=False)
+    def add(command: Command, help: str) -> Any:
+        description = help[0].upper() + help[1:] + "."
+        # An option that is not given is not passed on, so the API's default holds.
+        subparser = subparsers.add_parser(
+            command.__name__, help=help, description=description, allow_abbrev=False, argument_default=argparse.SUPPRESS
+        )
+        subparser.set_defaults(command=command, subparser=subparser)
+        return subparser
 
-    demo = command("demo", "train and evaluate on Fashion-MNIST")
-    demo.add_argument("--out", type=Path, default=Path("runs/demo"), metavar="RUN", help="default: %(default)s")
-    demo.add_argument("--data", default=FASHION_MNIST, metavar="FOLDER", help="its IDX files (default: %(default)s)")
-    _add_settings(demo, Settings, "iterations", "seed")
-    _add_gpu(demo)
+    demo = add(commands.demo, "train and evaluate on Fashion-MNIST")
+    demo.add_argument("--out", default="runs/demo", metavar="RUN", help="default: %(default)s")
+    demo.add_argument(
+        "--data", default=commands.FASHION_MNIST, metavar="FOLDER", help="its IDX files (default: %(default)s)"
+    )
+    _add_options(demo, api.TrainingOptions, only=("iterations", "seed", "gpu", "workers"))
 
-    generate = command("generate", "write the nets and the solver of a run")
-    train = command("train", "generate, train and evaluate; run it again to resume")
+    generate = add(commands.generate, "write the nets and the solver of a run")
+    train = add(commands.train, "generate, train and evaluate; run it again to resume")
     for each in (generate, train):
         each.add_argument("data", metavar="DATA", help=DATA_HELP)
-        each.add_argument("--out", type=Path, required=True, metavar="RUN", help="the run's folder")
-        _add_gpu(each)
-        _add_settings(each.add_argument_group("settings", "Those without a default follow from the data."), Settings)
-    train.add_argument("--workers", type=_typed(integer(1, 1024)), metavar="N", help="processes to train in")
+        each.add_argument("--out", required=True, metavar="RUN", help="the run's folder")
+        _add_options(each, api.DeviceOptions)
+        _add_options(each.add_argument_group("settings", "Those without a default follow from the data."), TrainOptions)
+    _add_options(train, api.WorkerOptions)
 
-    evaluate = command("evaluate", "verification and retrieval figures")
-    calibrate = command("calibrate", "choose a run's threshold anew, on data it was not trained on")
-    calibrate.add_argument("run", type=Path, metavar="RUN", help="a run folder")
-    calibrate.add_argument("data", metavar="DATA", help=DATA_HELP)
-    _add_settings(calibrate, Settings, "root", "far")
-    _add_gpu(calibrate)
-    _add_model(evaluate, data=True)
-    for each in (evaluate, calibrate):
-        each.add_argument("--pairs", metavar="FILE", help="'a b 0|1' lines or LFW's pairs.txt, of images under DATA")
-    evaluate.add_argument(
-        "--ways", type=_typed(integer(2, 1000)), default=20, metavar="N", help="of a one-shot trial (default: 20)"
-    )
-    evaluate.add_argument("--within-folders", action="store_true", help="a trial's identities share a parent folder")
-    evaluate.add_argument("--report", type=Path, metavar="FILE.html", help="write a report too")
-    evaluate.add_argument("--force", action="store_true", help="replace the report if it exists")
-
-    embed = command("embed", "write the embeddings of labelled or unlabelled images")
-    _add_model(embed, data=True)
+    evaluate = add(commands.evaluate, "verification and retrieval figures")
+    calibrate = add(commands.calibrate, "choose a run's threshold anew, on data it was not trained on")
+    embed = add(commands.embed, "write the embeddings of labelled or unlabelled images")
+    _add_any_model(evaluate)
+    _add_run(calibrate)
+    _add_any_model(embed)
     _add_output(embed, "FILE.npz")
+    for each, options in (evaluate, api.EvaluateOptions), (calibrate, api.CalibrateOptions), (embed, api.EmbedOptions):
+        each.add_argument("data", metavar="DATA", help=DATA_HELP)
+        _add_options(each, options)
 
-    compare = command("compare", "say whether two images show the same identity")
-    compare.add_argument("run", type=Path, metavar="RUN", help="a run folder")
+    compare = add(commands.compare, "say whether two images show the same identity")
+    _add_run(compare)
     compare.add_argument("a", metavar="A", help="an image")
     compare.add_argument("b", metavar="B", help="another")
-    _add_gpu(compare)
-    for each in (evaluate, compare):
-        each.add_argument("--json", action="store_true", help="print JSON")
+    for each in (demo, train, evaluate, calibrate, compare):
+        _add_json(each)
 
-    export = command("export", "write an ONNX model that needs neither this plugin nor Caffe")
-    _add_model(export)
+    export = add(commands.export, "write an ONNX model that needs neither this plugin nor Caffe")
+    _add_any_model(export)
     _add_output(export, "FILE.onnx")
+    _add_options(export, api.OutputOptions)
 
-    convert = command("convert", "rewrite a DeepID2 fork's net for stock Caffe")
+    convert = add(commands.convert, "rewrite a DeepID2 fork's net for stock Caffe")
     convert.add_argument("net", metavar="IN.prototxt", help="the net; it is never changed")
-    convert.add_argument("--loss", choices=("ours", "native"), help="also make every ContrastiveLoss this kind")
     _add_output(convert, "OUT.prototxt")
+    _add_options(convert, api.ConvertOptions)
 
-    doctor = command("doctor", "say whether this Caffe, pycaffe and plugin work together")
+    doctor = add(commands.doctor, "say whether this Caffe, pycaffe and plugin work together")
     doctor.add_argument("--caffe", metavar="BINARY", help="default: the one on PATH")
     return parser
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    arguments = list(sys.argv[1:] if arguments is None else arguments)
-    try:
-        options = build_parser().parse_args(arguments, argparse.Namespace(arguments=arguments))
-        return import_module(f"caffe_siamese_tools.cli.commands.{options.command}").run(options) or 0
-    except (InputError, OSError) as error:
-        from caffe_siamese_tools.system.messages import error_line
-
-        print(error_line(error), file=sys.stderr)
-        return 2
-    except KeyboardInterrupt:
-        return 130
+def parse(arguments: Sequence[str]) -> tuple[Command, dict[str, Any]]:
+    """The function of the command, and its keywords."""
+    parsed, unknown = _build_parser().parse_known_args(arguments)
+    options = vars(parsed)
+    del options["name"]
+    command, subparser = options.pop("command"), options.pop("subparser")
+    if unknown:  # argparse would point to the general help, which lists no options
+        subparser.error(f"unrecognized arguments: {' '.join(unknown)}")
+    return command, options

@@ -1,1 +1,1 @@
-"""How good embeddings are: verification, retrieval and thresholds. Imports no Caffe."""
+"""How good embeddings are: verification, retrieval and thresholds."""

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from caffe_siamese.data.dataset import NO_IDENTITY
 from caffe_siamese.maths.jit import kernel
 from caffe_siamese_tools.evaluation.curve import Curve
 from caffe_siamese_tools.evaluation.distances import Blocks, over_blocks, pair_distances
@@ -20,7 +21,7 @@ _CELLS = 2**18
 
 
 def all_pairs_curve(rows: np.ndarray, labels: np.ndarray, threshold: float | None = None) -> Curve:
-    """The rates at `threshold` come out exact."""
+    """The rates at `threshold` come out exact. Two images that both have NO_IDENTITY are no pair."""
     reach = 2.001 * float(np.linalg.norm(rows - rows.mean(axis=0), axis=1).max()) or 1.0
     sample = np.sort(pair_distances(rows, *_same_pairs(labels)))
     quantiles = sample[:: max(1, len(sample) // QUANTILES)]
@@ -33,12 +34,12 @@ def all_pairs_curve(rows: np.ndarray, labels: np.ndarray, threshold: float | Non
     guide = np.searchsorted(np.minimum(edges * scale, _CELLS), np.arange(_CELLS + 2)).astype(np.int32)
 
     def count(blocks: Blocks) -> np.ndarray:
-        counts = np.zeros((len(edges), 2), np.int64)
+        counts = np.zeros((len(edges), 3), np.int64)  # different pairs, same pairs, and those that are neither
         for start, distances in blocks:
             _count(distances, labels[start:], edges, guide, scale, counts)
         return counts
 
-    counts = np.sum(over_blocks(rows, count, onward=True), axis=0)
+    counts = np.sum(over_blocks(rows, count, onward=True), axis=0)[:, :2]
     used = counts.any(axis=1)
     lowest = np.append(np.float32(0), np.nextafter(edges[:-1], np.float32(np.inf)))
     return Curve(lowest[used], edges[used], counts[used, 1], counts[used, 0])
@@ -46,8 +47,8 @@ def all_pairs_curve(rows: np.ndarray, labels: np.ndarray, threshold: float | Non
 
 def _same_pairs(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """All same pairs or, if there are more than SAMPLE, that many at random."""
-    order = np.argsort(labels, kind="stable")
-    later = np.bincount(labels).cumsum()[labels[order]] - np.arange(len(labels)) - 1  # partners of each image
+    order = np.argsort(labels, kind="stable")[np.count_nonzero(labels == NO_IDENTITY) :]
+    later = np.bincount(labels[order]).cumsum()[labels[order]] - np.arange(len(order)) - 1  # partners of each image
     ends = later.cumsum()
     total = int(ends[-1])
     picks = np.arange(total) if total <= SAMPLE else np.sort(np.random.default_rng(0).integers(total, size=SAMPLE))
@@ -67,6 +68,7 @@ def _count(
     """Count each pair right of the diagonal into the bin of the first edge that is not below its distance."""
     for i in range(len(distances)):
         line, label = distances[i], labels[i]
+        column_if_alike = 2 if label == NO_IDENTITY else 1
         for j in range(np.uintp(i + 1), np.uintp(line.size)):
             distance = line[j]
             cell = np.uintp(min(distance * scale, np.float32(_CELLS)))
@@ -76,4 +78,4 @@ def _count(
                 low, high = (middle + 1, high) if edges[middle] < distance else (low, middle)
             for _ in range(4):  # a fixed count, because a mispredicted branch costs more than these steps
                 low += edges[np.uintp(low)] < distance
-            counts[np.uintp(low), np.uintp(labels[j] == label)] += 1
+            counts[np.uintp(low), np.uintp(column_if_alike if labels[j] == label else 0)] += 1

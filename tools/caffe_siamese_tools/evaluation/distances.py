@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_limits
 
 from caffe_siamese.maths.distances import squared_distance, squares_from_dots
 from caffe_siamese.maths.jit import kernel
-from caffe_siamese_tools.system.processes import count_cores
+from caffe_siamese.system import count_cores
 
 T = TypeVar("T")
 Blocks = Iterator[Tuple[int, np.ndarray]]  # a first row, and the distances from it and the rows after it

@@ -6,7 +6,7 @@ from typing import List, Tuple
 
 import numpy as np
 
-from caffe_siamese.data.dataset import Dataset
+from caffe_siamese.data.dataset import NO_IDENTITY, Dataset, PairSet
 from caffe_siamese_tools.evaluation.distances import Blocks, over_blocks, pair_distances
 
 Pairs = List[Tuple[int, int, float]]  # two images and their distance
@@ -17,8 +17,7 @@ def hardest_pairs(dataset: Dataset, rows: np.ndarray, count: int) -> tuple[Pairs
 
     No image is in two pairs of a kind, or one odd image would fill the list.
     """
-    pairs = dataset.pairs if dataset.labels is None else _hardest_partners(rows, dataset.labels)
-    assert pairs is not None
+    pairs = dataset.pairs if isinstance(dataset, PairSet) else _hardest_partners(rows, dataset.labels)
     distances = pair_distances(rows, pairs[:, 0], pairs[:, 1])
     found = []
     for same, badness in enumerate((distances, -distances)):
@@ -48,4 +47,5 @@ def _hardest_partners(rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
     ends = np.concatenate([part for parts in over_blocks(rows, search) for part in parts])
     a, b = np.unique(np.sort(ends[ends[:, 0] != ends[:, 1]], axis=1), axis=0).T
-    return np.column_stack([a, b, labels[a] == labels[b]])
+    is_pair = (labels[a] != NO_IDENTITY) | (labels[b] != NO_IDENTITY)
+    return np.column_stack([a, b, labels[a] == labels[b]])[is_pair]

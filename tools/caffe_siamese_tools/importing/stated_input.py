@@ -21,6 +21,7 @@ class StatedInput:
     mean: tuple[float, ...] | None = None
     mean_file: str | None = None  # as written in the net
     scale: float | None = None
+    source: str | None = None  # the database of a Data layer
     reads_images: bool = False  # a data layer does, in Caffe's way: linear resizing, and raw pixels unless it says more
 
 
@@ -29,6 +30,8 @@ def of_data_layer(source: Layer) -> StatedInput:
     stated = StatedInput(reads_images=source.type in _CAFFE_DATA_LAYERS or source.HasField("transform_param"))
     if listed.new_height and listed.new_width:
         stated = replace(stated, size=(listed.new_height, listed.new_width))
+    if source.data_param.source:
+        stated = replace(stated, source=source.data_param.source)
     if transform.crop_size:
         stated = replace(stated, crop=transform.crop_size)
     if source.type == "ImageData":

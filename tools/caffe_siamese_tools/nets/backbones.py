@@ -1,66 +1,57 @@
-"""The built-in backbones."""
+"""The table of built-in backbones. It loads no Caffe, so that `--help` can read it."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, Callable
+from typing import TYPE_CHECKING, Callable
 
-from caffe_siamese.errors import InputError
-from caffe_siamese_tools.nets.parts import Layer, frozen, inner_product, layer
-from caffe_siamese_tools.nets.tower import INPUT, STATISTICS_MEMORY, Tower
-
-
-class _Chain:
-    """Layers in a row, each reading the one before."""
-
-    def __init__(self) -> None:
-        self.layers: list[Layer] = []
-        self.top = INPUT
-
-    def add(self, new: Layer) -> str:
-        self.layers.append(new)
-        self.top = new.top[0]
-        return self.top
-
-    def in_place(self, kind: str, suffix: str, **fields: Any) -> None:
-        self.add(layer(kind, f"{self.top}_{suffix}", [self.top], [self.top], **fields))
-
-    def convolve(self, name: str, outputs: int, kernel: int, filler: str = "msra", **more: Any) -> None:
-        fields = {"num_output": outputs, "kernel_size": [kernel], "weight_filler": {"type": filler}, **more}
-        self.add(layer("Convolution", name, [self.top], convolution_param=fields))
-
-    def pool(self, name: str) -> None:
-        self.add(layer("Pooling", name, [self.top], pooling_param={"pool": "MAX", "kernel_size": 2, "stride": 2}))
-
-    def standardize(self) -> None:
-        """BatchNorm, its learnt scale and shift, and a ReLU."""
-        memory = {"moving_average_fraction": STATISTICS_MEMORY}
-        self.in_place("BatchNorm", "norm", param=frozen(3), batch_norm_param=memory)
-        self.in_place("Scale", "scale", scale_param={"bias_term": True})
-        self.in_place("ReLU", "relu")
+if TYPE_CHECKING:
+    from caffe_siamese_tools.nets.chain import Chain
 
 
-def _lenet(chain: _Chain, side: int) -> None:
+@dataclass(frozen=True)
+class Defaults:
+    """How a backbone is best trained. As they stand, these suit a net from a file."""
+
+    # Images are shrunk, in proportion, until their longer side fits. A net from a file was made for them as they are.
+    grey_side: int = 4096
+    color_side: int = 4096
+    least_side: int = 4
+    size: tuple[int, int] | None = None  # instead of the data's
+    batch_size: int = 32
+    most_images: int = 1_000_000  # that a run goes through
+    rate_factor: float = 1.0  # on the solver's usual learning rate
+    images_per_worker: int = 16  # with fewer, the solver's update, which every worker repeats, eats the gain
+    gains_from_threads: bool = True
+
+
+@dataclass(frozen=True)
+class Backbone:
+    trunk: Callable[[Chain, int], None]  # adds the layers before the embedding, given the image's shorter side
+    embedding_size: int
+    defaults: Defaults
+
+
+def _lenet(chain: Chain, side: int) -> None:
     """The trunk of Caffe's siamese example."""
     for number, outputs in enumerate((20, 50), 1):
         chain.convolve(f"conv{number}", outputs, 5, "xavier")
         chain.pool(f"pool{number}")
-    chain.add(inner_product("ip1", chain.top, 500))
+    chain.connect_fully("ip1", 500)
     chain.in_place("ReLU", "relu")
 
 
-def _deepid2(chain: _Chain, side: int) -> None:
+def _deepid2(chain: Chain, side: int) -> None:
     """Sun, Chen, Wang and Tang 2014: the feature reads both the third pooling and the fourth convolution."""
     for number, (outputs, kernel) in enumerate([(20, 4), (40, 3), (60, 3), (80, 2)], 1):
         chain.convolve(f"conv{number}", outputs, kernel)
         chain.in_place("ReLU", "relu")
         if number < 4:
             chain.pool(f"pool{number}")
-    scales = [chain.add(layer("Flatten", f"{top}_flat", [top])) for top in ("pool3", "conv4")]
-    chain.add(layer("Concat", "scales", scales))
+    chain.join("scales", ["pool3", "conv4"])
 
 
-def _convnet(chain: _Chain, side: int) -> None:
+def _convnet(chain: Chain, side: int) -> None:
     """Stages that each halve the map, down to about 4 x 4, then one more convolution.
 
     Caffe's BatchNorm and ReLU are slow on a large map, so a stage pools first. A large image is also strided.
@@ -77,26 +68,33 @@ def _convnet(chain: _Chain, side: int) -> None:
     chain.standardize()
 
 
-@dataclass(frozen=True)
-class Backbone:
-    trunk: Callable[[_Chain, int], None]
-    embedding_size: int
-    least_side: int
-
-
 BACKBONES = {
-    "lenet": Backbone(_lenet, 64, 16),
-    "deepid2": Backbone(_deepid2, 160, 24),
-    "convnet": Backbone(_convnet, 128, 4),
+    "lenet": Backbone(
+        _lenet,
+        embedding_size=64,
+        defaults=Defaults(
+            grey_side=32,
+            color_side=32,
+            least_side=16,
+            most_images=80_000,
+            images_per_worker=64,
+            gains_from_threads=False,
+        ),
+    ),
+    "deepid2": Backbone(_deepid2, embedding_size=160, defaults=Defaults(size=(55, 47), least_side=24, batch_size=64)),
+    "convnet": Backbone(
+        _convnet, embedding_size=128, defaults=Defaults(grey_side=32, color_side=64, batch_size=64, rate_factor=2)
+    ),
 }
 
 
-def built_in(name: str, shape: tuple[int, int, int], embedding_size: int | None) -> Tower:
-    backbone, chain = BACKBONES[name], _Chain()
-    if min(shape[1:]) < backbone.least_side:
-        raise InputError(
-            f"found images of {shape[1]} x {shape[2]}, but {name} wants sides of at least {backbone.least_side}"
-        )
-    backbone.trunk(chain, min(shape[1:]))
-    chain.add(inner_product("feat", chain.top, embedding_size or backbone.embedding_size))
-    return Tower(name, chain.layers, chain.top)
+def defaults_of(backbone: str) -> Defaults:
+    """`backbone` is a name in the table, or a file."""
+    return BACKBONES[backbone].defaults if backbone in BACKBONES else Defaults()
+
+
+def default_backbone(has_few_identities: bool, size: tuple[float, ...]) -> str:
+    """LeNet learns a few classes of thumbnails soonest. Anything else wants a deeper net."""
+    lenet = BACKBONES["lenet"].defaults
+    suits_lenet = has_few_identities and lenet.least_side <= min(size) <= max(size) <= lenet.grey_side
+    return "lenet" if suits_lenet else "convnet"

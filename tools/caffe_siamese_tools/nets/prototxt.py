@@ -7,8 +7,8 @@ from typing import Any
 from google.protobuf import text_format
 
 from caffe_siamese.errors import InputError
-from caffe_siamese_tools.nets.parts import Net
-from caffe_siamese_tools.system.pycaffe import caffe, pb
+from caffe_siamese_tools.nets.parts import Net, to_text
+from caffe_siamese_tools.system.pycaffe import caffe, pb, run_apart
 
 MAX_BYTES = 2**21
 
@@ -31,3 +31,10 @@ def parse_run_net(text: str, name: object) -> Net:
         if layer.type not in types:
             raise InputError(f"{name}: layer {layer.name!r} has type {layer.type!r}, which this Caffe does not know")
     return net
+
+
+def check_runs(definition: Net, name: object) -> None:
+    """Build a net in a process of its own, so that Caffe's abort at a mistake becomes an error."""
+    code = "from caffe_siamese_tools.system.pycaffe import *; load_net_text(sys.stdin.read(), caffe.TEST).forward()"
+    if cause := run_apart(code, text=to_text(definition)):
+        raise InputError(f"{name}: Caffe cannot run it: {cause}")

@@ -4,54 +4,65 @@ from __future__ import annotations
 
 import os
 import re
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from caffe_siamese.errors import InputError
+from caffe_siamese_tools.nets.optimizers import OPTIMIZERS
 from caffe_siamese_tools.nets.parts import to_text
-from caffe_siamese_tools.run.settings import SOLVERS, Settings
 from caffe_siamese_tools.system.pycaffe import pb
 
-INITIAL_WEIGHTS = "initial.caffemodel"
-SNAPSHOTS = "snapshots"
 _NAMED_NET = re.compile(r"^\s*(?:train_|test_)?net\s*:.*", re.M)
 _PLACED = re.compile(r"^\s*(train_net|test_net|snapshot_prefix|solver_mode|device_id)\s*:.*\n?", re.M)
-_PLACED_WEIGHTS = re.compile(rf"^\s*weights\s*:.*/{INITIAL_WEIGHTS}.*\n?", re.M)
-_WITHOUT_MOMENTUM = ("RMSProp", "AdaGrad")  # these abort if given one
 _POLICIES = ("fixed", "step", "exp", "inv", "multistep", "poly", "sigmoid")
 
 
-def solver_for(settings: Settings, test_batches: int) -> Any:
+@dataclass(frozen=True)
+class Schedule:
+    """How long and how fast a net is trained."""
+
+    iterations: int
+    solver: str
+    learning_rate: float
+    lr_policy: str
+    momentum: float
+    weight_decay: float
+    seed: int
+
+
+def solver_for(schedule: Schedule, test_batches: int) -> Any:
     """A SolverParameter that does not yet say where its files are."""
-    steps = settings.iterations or 1
+    steps = schedule.iterations
     solver = pb.SolverParameter(
-        type=settings.solver,
-        base_lr=settings.learning_rate,
-        lr_policy=settings.lr_policy,
-        weight_decay=settings.weight_decay,
+        type=schedule.solver,
+        base_lr=schedule.learning_rate,
+        lr_policy=schedule.lr_policy,
+        weight_decay=schedule.weight_decay,
         max_iter=steps,
-        random_seed=settings.seed,
+        random_seed=schedule.seed,
         display=max(1, min(100, steps // 10)),
         test_iter=[test_batches],
         test_interval=-(-steps // 5),
         test_initialization=False,  # BatchNorm has no statistics yet, and would overflow
         snapshot=-(-steps // 5),
     )
-    if settings.lr_policy == "poly":
+    if schedule.lr_policy == "poly":
         solver.power = 1
-    if settings.solver not in _WITHOUT_MOMENTUM:
-        solver.momentum = settings.momentum
+    if OPTIMIZERS[schedule.solver].has_momentum:
+        solver.momentum = schedule.momentum
     return solver
 
 
 def check_solver(solver: Any) -> None:
     """Catch the likely slips of an edit, on which Caffe would abort."""
+    takes_momentum = solver.type not in OPTIMIZERS or OPTIMIZERS[solver.type].has_momentum
     for name, is_right, wanted in [
         ("max_iter", solver.max_iter > 0, "1 or more"),
-        ("type", solver.type in SOLVERS, f"one of {', '.join(SOLVERS)}"),
+        ("type", solver.type in OPTIMIZERS, f"one of {', '.join(OPTIMIZERS)}"),
         ("lr_policy", solver.lr_policy in _POLICIES, f"one of {', '.join(_POLICIES)}"),
         ("stepsize", solver.stepsize > 0 or solver.lr_policy not in ("step", "sigmoid"), "1 or more"),
-        ("momentum", not solver.momentum or solver.type not in _WITHOUT_MOMENTUM, f"none with {solver.type}"),
+        ("momentum", not solver.momentum or takes_momentum, f"none with {solver.type}"),
     ]:
         if not is_right:
             raise InputError(f"solver.prototxt: found {name} {getattr(solver, name)!r}, wanted {wanted}")
@@ -65,22 +76,31 @@ def utf8_name(path: Path) -> str:
         raise InputError(f"{path}: a prototxt cannot name a path that is not UTF-8; choose another") from None
 
 
-def placed(text: str, folder: Path, gpu: int | None, has_weights: bool) -> str:
-    """The solver `text` pointed at the files in `folder` and at a device. Its other lines stay as they are."""
-    if has_weights and "," in str(folder):
-        raise InputError(f"{folder}: Caffe cannot load weights from a path with a comma in it")
-    if has_weights and "weights" not in pb.SolverParameter.DESCRIPTOR.fields_by_name:
-        raise InputError("--weights needs a Caffe whose solver has the field 'weights'; the 1.0 release lacks it")
+class SolverFiles(NamedTuple):
+    train_net: Path
+    test_net: Path
+    snapshot_prefix: Path
+    weights: Path | None
+
+
+def placed(text: str, files: SolverFiles, gpu: int | None) -> str:
+    """The solver `text` pointed at `files` and at a device. Its other lines stay as they are."""
+    own_nets = rf"train_net\s*:.*/{re.escape(files.train_net.name)}|test_net\s*:.*/{re.escape(files.test_net.name)}"
     for line in _NAMED_NET.findall(text):
-        if not re.search(r"(train|test)_net\s*:.*/\1\.prototxt", line):
+        if not re.search(own_nets, line):
             raise InputError(f"solver.prototxt: found {line.strip()}, wanted the run's own nets; edit those instead")
-    folder = Path(utf8_name(folder))
     place = pb.SolverParameter(
-        train_net=str(folder / "train.prototxt"),
-        test_net=[str(folder / "test.prototxt")],
-        snapshot_prefix=str(folder / SNAPSHOTS / "caffe"),
+        train_net=utf8_name(files.train_net),
+        test_net=[utf8_name(files.test_net)],
+        snapshot_prefix=utf8_name(files.snapshot_prefix),
         solver_mode="CPU" if gpu is None else "GPU",
         device_id=gpu,
-        **({"weights": [str(folder / INITIAL_WEIGHTS)]} if has_weights else {}),
     )
-    return to_text(place) + _PLACED.sub("", _PLACED_WEIGHTS.sub("", text) if has_weights else text)
+    if files.weights:
+        if "," in str(files.weights):
+            raise InputError(f"{files.weights.parent}: Caffe cannot load weights from a path with a comma in it")
+        if not hasattr(place, "weights"):
+            raise InputError("--weights needs a Caffe whose solver has the field 'weights'; the 1.0 release lacks it")
+        place.weights.append(utf8_name(files.weights))
+        text = re.sub(rf"(?m)^\s*weights\s*:.*/{re.escape(files.weights.name)}.*\n?", "", text)
+    return to_text(place) + _PLACED.sub("", text)

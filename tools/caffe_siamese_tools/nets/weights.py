@@ -6,20 +6,29 @@ import errno
 import os
 import tempfile
 from pathlib import Path
-from typing import Any, Container, Dict, List, Mapping
+from typing import Any, Container, Dict, List, Mapping, NamedTuple
 
 import numpy as np
 from google.protobuf.message import DecodeError
 
 from caffe_siamese.errors import InputError, first_few
-from caffe_siamese_tools.system.pycaffe import check_room_to_save, pb
+from caffe_siamese_tools.system.pycaffe import check_room_to_save, path_of, pb
 
 Weights = Dict[str, List[np.ndarray]]  # each layer's blobs, by the layer's name
 MAX_BYTES = 2**31 - 1  # protobuf's limit
 _HDF5 = b"\x89HDF"
 
 
+class Caffemodel(NamedTuple):
+    weights: Weights
+    definition: Any  # the NetParameter of the net that it was saved from
+
+
 def read_weights(path: str | os.PathLike[str]) -> Weights:
+    return read_caffemodel(path).weights
+
+
+def read_caffemodel(path: str | os.PathLike[str]) -> Caffemodel:
     try:
         if os.path.getsize(path) > MAX_BYTES:
             raise InputError(f"{path}: is larger than the 2 GB that a caffemodel can be")
@@ -38,7 +47,9 @@ def read_weights(path: str | os.PathLike[str]) -> Weights:
         raise InputError(f"{path}: is cut short, or not a caffemodel") from None
     if not weights:
         raise InputError(f"{path}: holds no weights; wanted a caffemodel")
-    return weights
+    for layer in model.layer:
+        layer.ClearField("blobs")
+    return Caffemodel(weights, model)
 
 
 def _array(blob: Any) -> np.ndarray:
@@ -90,13 +101,14 @@ def assign(fitted: Weights, net: Any) -> None:
             target[...] = array
 
 
-def serialize(net: Any, only: Container[str] | None = None) -> bytes:
-    """A `caffe.Net` as a caffemodel, perhaps of `only` some layers."""
-    with tempfile.NamedTemporaryFile() as file:
-        check_room_to_save(net, Path(file.name).parent)
-        net.save(file.name)
+def serialize(net: Any, only: Container[str] | None = None, folder: Path | None = None) -> bytes:
+    """A `caffe.Net` as a caffemodel, perhaps of `only` some layers. It passes through a temporary file in `folder`."""
+    folder = folder or Path(tempfile.gettempdir())
+    with tempfile.TemporaryFile(dir=folder) as file:
+        check_room_to_save(net, folder)
+        net.save(path_of(file))
         model = pb.NetParameter.FromString(file.read())  # Caffe does not notice a write that is cut short
     if len(model.layer) != len(net.layers):
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), tempfile.gettempdir())
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(folder))
     kept = [layer for layer in model.layer if only is None or layer.name in only]
     return pb.NetParameter(name=model.name, layer=kept).SerializeToString()

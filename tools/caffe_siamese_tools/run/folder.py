@@ -1,114 +1,241 @@
-"""A run folder: storing a recipe in it, reading one back, and keeping others out meanwhile."""
+"""A run folder. No other module knows the names of its files."""
 
 from __future__ import annotations
 
-import dataclasses
 import fcntl
+import json
 import os
+import re
+import shutil
 from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
-from typing import Iterator
+from typing import Any, Iterator, NamedTuple
 
 from caffe_siamese.data.text import read_text
 from caffe_siamese.errors import InputError
 from caffe_siamese.options import from_mapping
 from caffe_siamese_tools.nets.prototxt import MAX_BYTES
-from caffe_siamese_tools.nets.solver import INITIAL_WEIGHTS, SNAPSHOTS, placed
+from caffe_siamese_tools.nets.solver import SolverFiles, placed
 from caffe_siamese_tools.run.card import ModelCard
-from caffe_siamese_tools.run.recipe import Recipe, feed_options
-from caffe_siamese_tools.run.settings import Settings, flag_of
+from caffe_siamese_tools.run.definition import Definition, NetText
+from caffe_siamese_tools.run.options import TrainOptions, flag_of
+from caffe_siamese_tools.run.records import read_record, record_text
 from caffe_siamese_tools.system import files
 
-RECORD = "run.json"
-RESULTS = ("model.caffemodel", "metrics.json", "report.html", "caffe.log")
-_PROTOTXTS = ("train", "test", "deploy", "solver")
+_SNAPSHOT_NAME = re.compile(r"\.?train_iter_(\d+)\.(npz|caffemodel|solverstate)(\.partial)?")
 
 
-@contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """Create `folder` and hold it until the block or the process ends. If it stays empty, it is removed again."""
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder}: found a file, wanted a folder for the run")
-    is_new = not folder.exists()
-    folder.mkdir(parents=True, exist_ok=True)
-    with open(folder / ".lock", "a") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InputError(f"{folder}: is in use by another caffe-siamese; wait for it, or stop it") from None
-        try:
-            yield
-        finally:
-            if not (folder / RECORD).exists():
-                (folder / ".lock").unlink(missing_ok=True)
-                if is_new:
-                    with suppress(OSError):
-                        folder.rmdir()
+class SnapshotFiles(NamedTuple):
+    caffemodel: Path
+    solver_state: Path
+    progress: Path  # written last, so it marks a whole snapshot
 
 
-def stored_recipe(folder: Path, given: Settings) -> Recipe | None:
-    """The recipe in `folder`, with any edits the user has made. Refuses if it was made from other settings."""
-    if not (folder / RECORD).exists():
-        return None
-    record = files.read_record(folder / RECORD, "given", "chosen")
-    before, chosen = (from_mapping(Settings, record[key]) for key in ("given", "chosen"))
-    changes = [
-        f"{'DATA' if field.name == 'data' else flag_of(field)} was {_shown(getattr(chosen, field.name))}, "
-        f"is now {_shown(getattr(given, field.name))}"
-        for field in dataclasses.fields(Settings)
-        if getattr(given, field.name) not in (getattr(before, field.name), getattr(chosen, field.name))
-    ]
-    if changes:
-        raise InputError(f"{folder}: holds a run with other settings ({'; '.join(changes)}); choose another --out")
-    train, test, deploy, solver = (read_text(folder / f"{name}.prototxt", MAX_BYTES) for name in _PROTOTXTS)
-    start = (folder / INITIAL_WEIGHTS).read_bytes() if chosen.weights else None
-    return Recipe(before, chosen, train, test, deploy, solver, ModelCard.read(folder / "model.json"), start)
+@dataclass(frozen=True)
+class Record:
+    """The options of a run as they were `given`, and by the same names what was `chosen` in the end."""
+
+    given: TrainOptions
+    chosen: dict[str, Any]
+
+    def text(self) -> str:
+        return record_text({"given": asdict(self.given), "chosen": self.chosen})
+
+    def changes(self, options: TrainOptions) -> list[str]:
+        """How `options` ask for another run. To state what was chosen anyway is no change."""
+        chosen, changes = from_mapping(TrainOptions, self.chosen), []
+        for field in fields(TrainOptions):
+            now, given, was = (getattr(each, field.name) for each in (options, self.given, chosen))
+            if now not in (given, was):
+                name = "DATA" if field.name == "data" else flag_of(field)
+                changes.append(f"{name} was {_shown(was)}, is now {_shown(now)}")
+        return changes
 
 
 def _shown(value: object) -> object:
-    return "not given" if value is None else value
+    return "not given" if value in (None, ()) else value
 
 
-def contents(recipe: Recipe, folder: Path, gpu: int | None) -> dict[str, bytes]:
-    """The files of `recipe` as they would be in `folder`. The record comes last, as it marks a whole run."""
-    texts = {f"{name}.prototxt": getattr(recipe, name) for name in _PROTOTXTS}
-    texts["solver.prototxt"] = placed(recipe.solver, folder, gpu, recipe.initial_weights is not None)
-    texts["model.json"] = recipe.card.text()
-    record = files.record_text({key: dataclasses.asdict(getattr(recipe, key)) for key in ("given", "chosen")})
-    start = {} if recipe.initial_weights is None else {INITIAL_WEIGHTS: recipe.initial_weights}
-    return {**{name: text.encode() for name, text in texts.items()}, **start, RECORD: record.encode()}
+class Accepted(NamedTuple):
+    """The run as `generate` or `train` last left it, against which the user's edits show."""
+
+    definition: Definition
+    data: list[str]  # digests of the training and the validation data
 
 
-def check_room(recipe: Recipe, folder: Path, gpu: int | None) -> None:
-    """Refuse a folder that is not a run yet and has files of the user's under the names we write."""
-    if (folder / RECORD).exists():
-        return
-    for name, content in {**contents(recipe, folder, gpu), **dict.fromkeys(RESULTS)}.items():
-        if (folder / name).exists() and (content is None or (folder / name).read_bytes() != content):
-            raise InputError(f"{folder / name}: already exists and is not part of a run; choose another --out")
+class RunFolder:
+    """docs/training.md says what each file holds."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = path = Path(path).absolute()
+        self.record = path / "run.json"  # written last, so it marks a whole run
+        self.accepted = path / "accepted.json"
+        self.train_net = path / "train.prototxt"
+        self.test_net = path / "test.prototxt"
+        self.deploy_net = path / "deploy.prototxt"
+        self.solver = path / "solver.prototxt"
+        self.initial_weights = path / "initial.caffemodel"
+        self.card = path / "model.json"
+        self.weights = path / "model.caffemodel"
+        self.seen_images = path / "seen.npz"
+        self.metrics = path / "metrics.json"  # marks a finished run
+        self.report = path / "report.html"
+        self.log = path / "caffe.log"
+        self.snapshots = path / "snapshots"
+        self.scratch = path / ".caffe-siamese-scratch"  # exists only while the folder is locked
+        self._lock = path / ".lock"
+        self._results = self.weights, self.metrics, self.report, self.log
+
+    @classmethod
+    def holding(cls, file: str) -> RunFolder | None:
+        """The run of which `file` is the deploy net, the weights or a snapshot."""
+        path = Path(file).absolute()
+        beside, above = cls(path.parent), cls(path.parent.parent)
+        if path in (beside.deploy_net, beside.weights) and beside.card.is_file():
+            return beside
+        return above if path.parent == above.snapshots and above.card.is_file() else None
+
+    @contextmanager
+    def locked(self) -> Iterator[int]:
+        """Create the folder and keep others out. A child process that inherits the yielded descriptor holds it too."""
+        if self.path.exists() and not self.path.is_dir():
+            raise InputError(f"{self.path}: found a file, wanted a folder for the run")
+        is_new = not self.path.exists()
+        self.path.mkdir(parents=True, exist_ok=True)
+        with open(self._lock, "a") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise InputError(f"{self.path}: is in use by another caffe-siamese; wait for it, or stop it") from None
+            try:
+                shutil.rmtree(self.scratch, ignore_errors=True)  # of a process that was killed
+                self.scratch.mkdir()
+                yield lock.fileno()
+            finally:
+                shutil.rmtree(self.scratch, ignore_errors=True)
+                if not self.record.exists():
+                    self._lock.unlink(missing_ok=True)
+                    if is_new:
+                        with suppress(OSError):
+                            self.path.rmdir()
+
+    def create(
+        self, record: Record, accepted: Accepted, initial_weights: bytes | None, seen: bytes, gpu: int | None
+    ) -> None:
+        """Write a new run, unless the user has other files under the names that it takes."""
+        contents = self._contents(accepted, initial_weights is not None, gpu)
+        if initial_weights is not None:
+            contents[self.initial_weights] = initial_weights
+        contents[self.seen_images] = seen
+        contents[self.record] = record.text().encode()
+        for path in (*contents, *self._results):
+            if path.exists() and path.read_bytes() != contents.get(path):  # equal ones are from a try that was killed
+                raise InputError(f"{path}: already exists and is not part of a run; choose another --out")
+        self.snapshots.mkdir(exist_ok=True)
+        for path, content in contents.items():
+            files.write(path, content)
+
+    def update(self, accepted: Accepted, gpu: int | None) -> None:
+        """Write those files of the definition that have changed."""
+        self.snapshots.mkdir(exist_ok=True)
+        contents = self._contents(accepted, self._starts_from_weights(), gpu)
+        for path in self.train_net, self.test_net, self.deploy_net, self.solver:
+            if read_text(path, MAX_BYTES).encode() == contents[path]:  # whatever its line ends
+                del contents[path]
+        if ModelCard.read(self.card) == accepted.definition.card:
+            del contents[self.card]
+        for path, content in contents.items():
+            files.write(path, content)
+
+    def point_solver(self, gpu: int | None) -> None:
+        """Make the solver name this folder's files, as the folder may have been moved."""
+        text = read_text(self.solver, MAX_BYTES)
+        if (pointed := self.placed_solver(text, gpu)) != text:
+            files.write(self.solver, pointed)
+
+    def placed_solver(self, text: str, gpu: int | None) -> str:
+        return placed(text, self._solver_files(self._starts_from_weights()), gpu)
+
+    def _starts_from_weights(self) -> bool:
+        return bool(self.read_record().given.weights)
+
+    def _solver_files(self, has_weights: bool) -> SolverFiles:
+        weights = self.initial_weights if has_weights else None
+        return SolverFiles(self.train_net, self.test_net, self.snapshots / "caffe", weights)
+
+    def _contents(self, accepted: Accepted, has_weights: bool, gpu: int | None) -> dict[Path, bytes]:
+        definition = accepted.definition
+        texts = {
+            self.train_net: definition.train.text,
+            self.test_net: definition.test.text,
+            self.deploy_net: definition.deploy.text,
+            self.solver: placed(definition.solver, self._solver_files(has_weights), gpu),
+            self.card: definition.card.text(),
+        }
+        copies = {path.name: text for path, text in texts.items()}
+        texts[self.accepted] = record_text({"data": accepted.data, **copies})
+        return {path: text.encode() for path, text in texts.items()}
+
+    def check_results_are_ours(self) -> None:
+        """Refuse results that the user put into a generated run. `train` opens its log before it writes any."""
+        if not self.log.exists() and not self.metrics.exists():
+            for path in filter(Path.exists, self._results):
+                raise InputError(f"{path}: was not written by 'train', which would replace it; move it away")
+
+    def read_record(self) -> Record:
+        record = read_record(self.record, "given", "chosen")
+        return Record(from_mapping(TrainOptions, record["given"]), record["chosen"])
+
+    def read_definition(self) -> Definition:
+        """The files as they are now, with any edits that the user has made."""
+        train, test, deploy = (
+            NetText(read_text(path, MAX_BYTES), str(path)) for path in (self.train_net, self.test_net, self.deploy_net)
+        )
+        if not self.accepted.exists() and read_record(self.record)["format"] == 1:
+            train, test = _decoding_as_caffe(train), _decoding_as_caffe(test)
+        return Definition(train, test, deploy, read_text(self.solver, MAX_BYTES), ModelCard.read(self.card))
+
+    def read_accepted(self) -> Accepted | None:
+        """None in a run of format 1."""
+        if not self.accepted.exists():
+            return None
+        nets = self.train_net, self.test_net, self.deploy_net
+        record = read_record(self.accepted, "data", *(path.name for path in (*nets, self.solver, self.card)))
+        train, test, deploy = (NetText(record[path.name], str(path)) for path in nets)
+        card = ModelCard.from_record(json.loads(record[self.card.name]), self.accepted)
+        return Accepted(Definition(train, test, deploy, record[self.solver.name], card), record["data"])
+
+    def read_metrics(self) -> dict[str, Any]:
+        figures = read_record(self.metrics, "history", "best_step")
+        del figures["format"]
+        return figures
+
+    def store_far(self, far: float | None) -> None:
+        """Remember the false-accept rate that the user now wants, for when training goes on."""
+        if self.record.exists() and not self.metrics.exists():
+            record = read_record(self.record, "chosen")
+            record["chosen"]["far"] = far
+            files.write(self.record, record_text(record))
+
+    def snapshot(self, steps: int) -> SnapshotFiles:
+        stem = self.snapshots / f"train_iter_{steps}"
+        return SnapshotFiles(*(stem.with_suffix(suffix) for suffix in (".caffemodel", ".solverstate", ".npz")))
+
+    def snapshot_steps(self) -> list[int]:
+        """Of the whole snapshots, newest first."""
+        names = (_SNAPSHOT_NAME.fullmatch(path.name) for path in self.snapshots.glob("*.npz"))
+        return sorted((int(name[1]) for name in names if name), reverse=True)
+
+    def delete_snapshots_except(self, kept_steps: list[int]) -> None:
+        """Those of `caffe train` have other names, and stay."""
+        for path in sorted(self.snapshots.iterdir(), key=lambda path: path.suffix != ".npz"):  # the marks go first
+            name = _SNAPSHOT_NAME.fullmatch(path.name)
+            if name and (name[3] or int(name[1]) not in kept_steps):
+                path.unlink()
 
 
-def check_room_to_train(folder: Path) -> None:
-    """Refuse results that the user put into a generated run. `train` opens its log before it writes any."""
-    if not (folder / "caffe.log").exists() and not (folder / "metrics.json").exists():
-        for name in RESULTS:
-            if (folder / name).exists():
-                raise InputError(f"{folder / name}: was not written by 'train', which would replace it; move it away")
-
-
-def store(recipe: Recipe, folder: Path, gpu: int | None) -> None:
-    """Write a new run. In an existing one, which may have been moved, only point the solver at its files."""
-    check_room(recipe, folder, gpu)
-    (folder / SNAPSHOTS).mkdir(exist_ok=True)
-    is_new = not (folder / RECORD).exists()
-    for name, content in contents(recipe, folder, gpu).items():
-        if is_new or (name == "solver.prototxt" and content != (folder / name).read_bytes()):
-            files.write(folder / name, content)
-
-
-def was_trained_on(folder: Path, source: str) -> bool:
-    """Whether `source` is what the run's training net reads."""
-    if not (folder / "train.prototxt").is_file():
-        return False
-    feed = feed_options(read_text(folder / "train.prototxt", MAX_BYTES), "train.prototxt")
-    return os.path.realpath(feed.source) == os.path.realpath(source)
+def _decoding_as_caffe(net: NetText) -> NetText:
+    """Migrate a net of format 1, when PairData had only that way of decoding and so did not name it."""
+    given = net.given_feed_options()
+    return net.with_feed_options({"decode": "caffe"}) if given and "decode" not in given else net

@@ -2,17 +2,12 @@
 
 from __future__ import annotations
 
-import json
 import os
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any, Iterator
+from typing import IO, Iterator
 
-from caffe_siamese.data.text import read_text
 from caffe_siamese.errors import InputError
-
-FORMAT = 1  # of a run folder and its files
-_MAX_JSON_BYTES = 2**26
 
 
 @contextmanager
@@ -44,23 +39,3 @@ def check_writable(path: Path, force: bool) -> None:
         raise InputError(f"{path}: already exists; choose another name, or add --force to replace it")
     if not path.parent.is_dir():
         raise InputError(f"{path.parent}: no such folder")
-
-
-def record_text(values: dict[str, Any]) -> str:
-    """A JSON file of a run, stamped with the format version."""
-    return json.dumps({"format": FORMAT, **values}, indent=2, allow_nan=False) + "\n"
-
-
-def read_record(path: Path, *keys: str) -> dict[str, Any]:
-    """Read what `record_text` wrote, which must have `keys`."""
-    try:
-        values = json.loads(read_text(path, _MAX_JSON_BYTES))
-    except (json.JSONDecodeError, RecursionError) as error:
-        raise InputError(f"{path}: is damaged: {error}") from None
-    found = values.pop("format", None) if isinstance(values, dict) else None
-    if found != FORMAT:
-        raise InputError(f"{path}: found format {found}, wanted {FORMAT}; a later one needs a newer caffe-siamese")
-    for key in keys:
-        if key not in values:
-            raise InputError(f"{path}: is damaged: it lacks {key!r}")
-    return values

@@ -1,18 +1,22 @@
-"""Loading pycaffe, choosing its device and building nets in it."""
+"""Loading pycaffe, building nets in it, and living with its habits: it logs to stderr, and aborts on a mistake."""
 
 from __future__ import annotations
 
+import ctypes
 import errno
 import os
 import re
+import resource
 import shutil
 import subprocess
 import sys
 import tempfile
+from contextlib import ExitStack, contextmanager, redirect_stderr, suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, Iterator
 
 from caffe_siamese.errors import InputError
+from caffe_siamese_tools.system.processes import python_running
 
 _LOG_LEVEL = "GLOG_minloglevel"  # read once, as Caffe's library loads; at 0 each net prints hundreds of lines
 _user_level = os.environ.get(_LOG_LEVEL)
@@ -28,68 +32,84 @@ finally:
 
 __all__ = [
     "caffe",
-    "check_gpu",
+    "cause_of_abort",
     "check_room_to_save",
+    "is_abort",
     "load_net_text",
+    "logging_to",
+    "path_of",
     "pb",
-    "python_running",
     "run_apart",
-    "use_device",
 ]
 
-_FATAL = re.compile(r"^F\d{4}[^\]]*\] (.*)|^(\w*Error: .*)", re.MULTILINE)
+_FATAL = re.compile(r"^F\d{4}[^\]]*\] (.*)|^([\w.]*Error: .*)", re.MULTILINE)
+_GLOG_LEVEL_VARIABLE = "_ZN3fLI17FLAGS_minloglevelE"
+
+
+def path_of(file: IO[bytes]) -> str:
+    """A path by which Caffe can open a nameless temporary file. Not even `kill -9` leaves one of those behind."""
+    return f"/proc/self/fd/{file.fileno()}"
 
 
 def load_net_text(text: str, phase: int) -> Any:
     """A `caffe.Net` from prototxt text; pycaffe reads only files."""
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "net.prototxt")
-        path.write_text(text, encoding="utf-8")
-        return caffe.Net(str(path), phase)
+    with tempfile.TemporaryFile() as file:
+        file.write(text.encode())
+        file.flush()
+        return caffe.Net(path_of(file), phase)
 
 
 def check_room_to_save(net: Any, folder: Path, copies: int = 1) -> None:
-    """Caffe aborts if the disk fills while it writes a net's weights."""
-    needed = 2**16 + copies * sum(4 * blob.count for layer in net.layers for blob in layer.blobs)
-    if shutil.disk_usage(folder).free < needed:
+    """Caffe aborts if it cannot write a file. This checks for `copies` of the net's weights, at most two to a file."""
+    size = 2**16 + sum(4 * blob.count for layer in net.layers for blob in layer.blobs)
+    if shutil.disk_usage(folder).free < copies * size:
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(folder))
+    if 0 <= resource.getrlimit(resource.RLIMIT_FSIZE)[0] < min(copies, 2) * size:
+        raise OSError(errno.EFBIG, f"{os.strerror(errno.EFBIG)} for this process's limit (ulimit -f)", str(folder))
 
 
-def python_running(code: str) -> list[str]:
-    """A command that runs `code` with this process's modules. A plain -c or -m would prefer the working directory's."""
-    return [sys.executable, "-c", f"import sys; sys.path[:] = {sys.path!a}; {code}"]
+def is_abort(log: str) -> bool:
+    return re.search(r"^F\d{4}", log, re.MULTILINE) is not None
 
 
-def run_apart(code: str, *arguments: str) -> str | None:
-    """Run pycaffe `code` in a process of its own, since a failed check in Caffe aborts. Returns why it failed."""
-    prelude = "import resource, caffe; resource.setrlimit(resource.RLIMIT_CORE, (0, 0)); "
+def cause_of_abort(log: str, status: int) -> str:
+    """From the `log` of a process that Caffe ended: the layer that it was building, and the check that failed."""
+    layers = re.findall(r"\] Creating layer (.*)", log.rpartition("Network initialization done")[2])
+    where = f"layer {layers[-1]!r}: " if layers else ""
+    cause = _FATAL.search(log)
+    return where + ((cause[1] or cause[2]).strip()[:300] if cause else f"Caffe died with status {status}")
+
+
+def run_apart(code: str, *arguments: str, text: str = "") -> str | None:
+    """Run pycaffe `code` in a process of its own, since a failed check in Caffe aborts. Returns why it failed.
+
+    The process gets `arguments` in `sys.argv`, and `text` on its standard input.
+    """
     done = subprocess.run(
-        [*python_running(prelude + code), *arguments],
+        [*python_running(f"import caffe; {code}"), *arguments],
         env={**os.environ, _LOG_LEVEL: "0"},
+        input=text,
         capture_output=True,
         encoding="utf-8",
         errors="replace",
     )
-    if done.returncode == 0:
-        return None
-    layers = re.findall(r"\] Creating layer (.*)", done.stderr)
-    cause = _FATAL.search(done.stderr)
-    where = f"layer {layers[-1]!r}: " if layers else ""
-    return where + ((cause[1] or cause[2]).strip()[:300] if cause else f"Caffe died with status {done.returncode}")
+    return cause_of_abort(done.stderr, done.returncode) if done.returncode else None
 
 
-def check_gpu(gpu: int, *, needed_now: bool = True) -> None:
-    """Refuse a GPU that this Caffe cannot use. One that is not `needed_now` may be on another machine."""
-    cause = run_apart("caffe.set_device(int(sys.argv[1]))", str(gpu))
-    if cause and "CPU-only" in cause:
-        raise InputError(f"--gpu {gpu}: this Caffe was built CPU-only; leave --gpu out, or use a GPU build")
-    if cause and needed_now:
-        raise InputError(f"--gpu {gpu}: Caffe cannot use that GPU: {cause}")
-
-
-def use_device(gpu: int | None) -> None:
-    """Compute on this GPU from now on. None leaves Caffe as it is, which at first means the CPU."""
-    if gpu is not None:
-        check_gpu(gpu)
-        caffe.set_device(gpu)
-        caffe.set_mode_gpu()
+@contextmanager
+def logging_to(path: Path) -> Iterator[None]:
+    """Inside this block Caffe logs in full, to `path`. Python's own stderr leads where it did."""
+    sys.stderr.flush()
+    with ExitStack() as stack:
+        original = stack.enter_context(open(os.dup(2), "w", 1, sys.stderr.encoding, "backslashreplace"))
+        if sys.stderr is sys.__stderr__:
+            stack.enter_context(redirect_stderr(original))
+        with open(path, "ab") as file:
+            os.dup2(file.fileno(), 2)
+        stack.callback(os.dup2, original.fileno(), 2)
+        # pycaffe's own way to set the level, `init_log`, aborts when it is called again to set it back.
+        with suppress(ValueError):  # a glog that hides its variables logs just errors
+            level = ctypes.c_int.in_dll(ctypes.CDLL(caffe._caffe.__file__), _GLOG_LEVEL_VARIABLE)
+            stack.callback(setattr, level, "value", level.value)
+            level.value = 0
+        yield

@@ -1,1 +1,1 @@
-"""The `train` command: stepping the solver, validating, snapshots and workers."""
+"""Training a run: the session around it, the worker processes, and in each the solver, validation and snapshots."""

@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from caffe_siamese.errors import InputError
-from caffe_siamese_tools.nets.parts import is_ours
-from caffe_siamese_tools.training.crew import Crew
+from caffe_siamese.workers import WorkerGroup
+from caffe_siamese_tools.nets.anatomy import loss_layer
+from caffe_siamese_tools.nets.losses import DIFFERENT_DISTANCE, SAME_DISTANCE
+from caffe_siamese_tools.nets.parts import Net
 
 PATIENCE = 50  # steps in a row
 COLLAPSED = 1e-4  # a mean distance between different identities
@@ -25,17 +27,20 @@ class Reading(NamedTuple):
 class Gauge:
     """Reads the last step's loss and mean distances off a net, over all workers."""
 
-    def __init__(self, net: Any, definition: Any, crew: Crew) -> None:
-        self._crew = crew
+    def __init__(self, net: Any, definition: Net, workers: WorkerGroup) -> None:
+        self._workers = workers
         self._losses = [(net.blobs[name], weight) for name, weight in net.blob_loss_weights.items() if weight]
+        layer, loss = loss_layer(definition, "the train net")
+        logged = dict(zip(loss.logged_tops, layer.top[1:]))
         self._means, self._pairs = [], []
-        for layer in definition.layer:
-            if is_ours(layer, "AllPairsContrastiveLoss") and len(layer.top) > 2:
-                self._means = [net.blobs[name] for name in layer.top[1:3]]
-            elif (layer.type == "ContrastiveLoss" or is_ours(layer, "ContrastiveLoss")) and len(layer.bottom) == 3:
-                self._pairs = [net.blobs[name] for name in layer.bottom]
-        if not self._means and not self._pairs:
-            raise InputError("train.prototxt has no pair loss to watch; train such a net with 'caffe train'")
+        if SAME_DISTANCE in logged and DIFFERENT_DISTANCE in logged:
+            self._means = [net.blobs[logged[name]] for name in (SAME_DISTANCE, DIFFERENT_DISTANCE)]
+        elif loss.feature_bottoms == 2 and len(layer.bottom) == 3:
+            self._pairs = [net.blobs[name] for name in layer.bottom]
+        else:
+            raise InputError(
+                f"the loss {layer.name!r} shows no distances to watch; train such a net with 'caffe train'"
+            )
 
     def read(self) -> Reading:
         loss = sum(weight * float(blob.data.sum()) for blob, weight in self._losses)
@@ -47,8 +52,9 @@ class Gauge:
             with np.errstate(all="ignore"):
                 sums = np.bincount(kinds, np.linalg.norm(a - b, axis=1), 2).tolist()
             counts = np.bincount(kinds, minlength=2).tolist()
-        total = self._crew.gather(np.array([[loss, *sums, 1, *counts]]))[0].sum(axis=0).tolist()
-        return Reading(*(value / count if count else np.nan for value, count in zip(total[:3], total[3:])))
+        own = np.array([[[loss, *sums], [1, *counts]]])
+        totals, total_counts = self._workers.gather(own)[0].sum(axis=0).tolist()
+        return Reading(*(total / count if count else np.nan for total, count in zip(totals, total_counts)))
 
 
 class Health:

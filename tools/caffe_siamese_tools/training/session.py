@@ -1,74 +1,78 @@
-"""What `train` does with a run folder: lock it, plan or resume, share out the work, and train."""
+"""What `generate` and `train` do with a run folder: lock it, prepare it, and set the workers to it."""
 
 from __future__ import annotations
 
-import tempfile
-from contextlib import ExitStack
-from pathlib import Path
+from contextlib import ExitStack, closing
 
-from threadpoolctl import threadpool_limits
+import numpy as np
 
-from caffe_siamese_tools.run import folder as run_folder
-from caffe_siamese_tools.run.recipe import Recipe, plan
-from caffe_siamese_tools.run.settings import Settings
+from caffe_siamese.errors import InputError
+from caffe_siamese.workers import WorkerGroup
+from caffe_siamese_tools.run.folder import RunFolder
+from caffe_siamese_tools.run.options import TrainOptions
+from caffe_siamese_tools.system.devices import check_gpu
 from caffe_siamese_tools.system.messages import say
-from caffe_siamese_tools.system.pycaffe import use_device
-from caffe_siamese_tools.training import launch
-from caffe_siamese_tools.training.crew import Crew
-from caffe_siamese_tools.training.log import log_caffe_to
-from caffe_siamese_tools.training.trainer import Trainer
+from caffe_siamese_tools.system.pycaffe import run_apart
+from caffe_siamese_tools.training.parallel import launch
+from caffe_siamese_tools.training.parallel.supervisor import supervise
+from caffe_siamese_tools.training.preparation import prepare_to_generate, prepare_to_train
+from caffe_siamese_tools.training.reporting import Reporter
+
+_TRY_NETS = "from caffe_siamese_tools.training.worker import try_nets; try_nets(sys.argv[1])"
 
 
-def train(given: Settings, folder: Path, gpu: int | None, workers: int | None, arguments: list[str]) -> int | None:
-    """Train to the end, and return None where this process is the one to report; else its exit status.
-
-    To use more `workers`, it runs the command line `arguments` again on each.
-    """
-    crew = launch.join_crew(workers)
-    with crew.ending_all_on_error(), ExitStack() as lock:
-        with crew.together():
-            if crew.rank == 0:
-                lock.enter_context(run_folder.locked(folder))
-            recipe, notes = _recipe(given, folder, gpu)
-            finished = (folder / "metrics.json").exists()
-        if finished:
-            if crew.rank == 0:
-                run_folder.store(recipe, folder, gpu)
-                say(f"{folder} is already trained")
-        elif crew.size == 1 and (count := workers or launch.default_workers(recipe.chosen, gpu)) > 1:
-            lock.close()  # the first worker takes it
-            return launch.run_workers(count, arguments)
-        elif stop := _train_here(recipe, notes, folder, crew, gpu):
-            return 128 + stop
-    return 0 if crew.rank else None
+def generate(options: TrainOptions, folder: RunFolder, gpu: int | None) -> None:
+    if gpu is not None:
+        check_gpu(gpu, needed_now=False)
+    with folder.locked():
+        prepare_to_generate(folder, options, gpu)
 
 
-def _recipe(given: Settings, folder: Path, gpu: int | None) -> tuple[Recipe, list[str]]:
-    if stored := run_folder.stored_recipe(folder, given):
-        run_folder.check_room_to_train(folder)
-        return stored, []
-    planned = plan(given)
-    run_folder.check_room(planned.recipe, folder, gpu)
-    return planned.recipe, planned.notes
+def train(options: TrainOptions, folder: RunFolder, gpu: int | None, workers: int | None) -> None:
+    """Train to the end: in child processes or, if a launcher has started this one among others, here."""
+    group = launch.join_group(workers)
+    if group.size > 1:
+        _train_as_rank(options, folder, gpu, group)
+        return
+    if gpu is not None:
+        check_gpu(gpu)
+    launch.launcher(workers or 1)  # refuses before anything is written
+    with folder.locked() as lock, closing(Reporter()) as reporter:
+        if _prepare(options, folder, gpu):
+            chosen = folder.read_record().chosen
+            workers = workers or launch.default_workers(chosen["backbone"], chosen["batch_size"], gpu)
+            _announce(folder, workers)
+            supervise(folder, workers, gpu, lock, reporter)
 
 
-def _train_here(recipe: Recipe, notes: list[str], folder: Path, crew: Crew, gpu: int | None) -> int:
-    if crew.rank == 0:
-        for note in notes:
-            say(note)
-    # Workers have a core each, and LeNet's products are too small to gain from more.
-    threads = 1 if crew.size > 1 or recipe.chosen.backbone == "lenet" else None
-    with tempfile.TemporaryDirectory(prefix="caffe-siamese-") as scratch, threadpool_limits(threads):
-        with crew.together():
-            device = None if gpu is None else gpu + crew.local_rank
-            use_device(device)
-            trainer = Trainer(recipe, folder, Path(scratch), crew, device)
-        with crew.together():
-            if crew.rank == 0:
-                run_folder.store(recipe, folder, gpu)
-                say(f"{f'{crew.size} workers; ' * (crew.size > 1)}Caffe's log is in {folder / 'caffe.log'}")
-                log_caffe_to(folder / "caffe.log")
-        stop = trainer.train()
-        if not stop:
-            trainer.finish()
-    return stop
+def _train_as_rank(options: TrainOptions, folder: RunFolder, gpu: int | None, group: WorkerGroup) -> None:
+    from caffe_siamese_tools.training.worker import work
+
+    with ExitStack() as lock, closing(Reporter()) as reporter:
+        has_work = False
+        with group.together():
+            if group.rank == 0:
+                lock.enter_context(folder.locked())
+                has_work = _prepare(options, folder, gpu)
+            if has_work:
+                if cause := run_apart(_TRY_NETS, str(folder.path)):  # here an abort would end the user's program
+                    raise InputError(f"{folder.train_net}: Caffe stopped, on this net or its solver: {cause}")
+                _announce(folder, group.size)
+        if group.gather(np.array([has_work]))[0].any():
+            work(folder, group, gpu, reporter)
+        with group.together():
+            pass  # wait until the first rank has written the results
+
+
+def _prepare(options: TrainOptions, folder: RunFolder, gpu: int | None) -> bool:
+    """Returns whether there is anything to train. The images are left decoded, for all workers to share."""
+    data = prepare_to_train(folder, options, gpu)
+    if data:
+        for decoded in {selection.cache.decoded for selection in data}:
+            decoded.save(folder.scratch)
+    return data is not None
+
+
+def _announce(folder: RunFolder, workers: int) -> None:
+    log = f"Caffe's log is in {folder.log}"
+    say(f"{workers} workers; {log}" if workers > 1 else log)

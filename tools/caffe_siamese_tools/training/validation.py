@@ -1,4 +1,4 @@
-"""Measuring a net in training on the held-out data."""
+"""Measuring a net in training on the validation data."""
 
 from __future__ import annotations
 
@@ -6,26 +6,25 @@ from typing import Any
 
 import numpy as np
 
-from caffe_siamese.data.cache import ImageCache
 from caffe_siamese.data.dataset import Dataset
 from caffe_siamese.data.holdout import MOST_HELD_IMAGES, hold_out
-from caffe_siamese_tools.model.embedding import embed
+from caffe_siamese.data.selection import Selection
+from caffe_siamese.workers import WorkerGroup
+from caffe_siamese_tools.nets.forward import DeployNet
 from caffe_siamese_tools.run.card import ModelCard
-from caffe_siamese_tools.run.recipe import feed_options
-from caffe_siamese_tools.training.crew import Crew
 
 
 class Validation:
-    """The data that the test net reads. Checks during training use a `sample` of it, if it is large."""
+    """Checks during training use a `sample` of the data, if the `whole` is large."""
 
-    def __init__(self, test_net: str, card: ModelCard, crew: Crew, gpu: bool) -> None:
-        self.options = feed_options(test_net, "test.prototxt")
-        self.whole = self.options.select(training=False)
-        self.sample = hold_out(self.whole, 0.5).validation if len(self.whole) > 2 * MOST_HELD_IMAGES else self.whole
-        self._cache = ImageCache(self.whole, card.preprocessing, self.options.cache_mb)
-        self._card, self._crew, self._gpu = card, crew, gpu
+    def __init__(self, data: Selection, card: ModelCard, workers: WorkerGroup, on_gpu: bool) -> None:
+        self.whole = self.sample = data.dataset
+        if len(self.whole) > 2 * MOST_HELD_IMAGES:
+            self.sample = hold_out(self.whole, 0.5).validation
+        self._cache, self._card, self._workers, self._on_gpu = data.cache, card, workers, on_gpu
 
     def embed(self, net: Any, part: Dataset) -> np.ndarray:
         """The embeddings of `whole` or of `sample`. The workers share the work, and each gets all."""
-        images = np.searchsorted(self.whole.items, part.items)[self._crew.share(len(part))]
-        return self._crew.gather(embed(net, self._card, self._cache.take, images, self._gpu))[0]
+        deployed = DeployNet(net, self._card.preprocessing, self._card.feature, self._card.normalize, self._on_gpu)
+        rows = deployed.embed(self._cache.take, part.items[self._workers.share(len(part))])
+        return self._workers.gather(rows)[0]

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from base64 import b64encode
+from dataclasses import replace
 from html import escape
 from typing import Any
 
 import cv2
 import numpy as np
 
-from caffe_siamese.data.dataset import Dataset
+from caffe_siamese.data.dataset import Dataset, LabelledSet
+from caffe_siamese.data.preprocessing import Resizing
 from caffe_siamese_tools.evaluation.curve import Curve
 from caffe_siamese_tools.evaluation.hardest import Pairs, hardest_pairs
 from caffe_siamese_tools.evaluation.report import plots
-from caffe_siamese_tools.evaluation.scores import table
+from caffe_siamese_tools.evaluation.table import table
+from caffe_siamese_tools.run.card import ModelCard
 
 MISTAKES = 10
 THUMBNAIL = 96
@@ -31,8 +34,10 @@ figure { margin: 0 } figcaption { color: #555 }
 
 
 def render(
-    title: str, dataset: Dataset, rows: np.ndarray, curve: Curve, figures: dict[str, Any], threshold: float | None
+    title: str, dataset: Dataset, rows: np.ndarray, curve: Curve, figures: dict[str, Any], card: ModelCard
 ) -> str:
+    threshold = card.threshold.distance if card.threshold else None
+    resizing = replace(card.preprocessing, channels=3, height=THUMBNAIL, width=THUMBNAIL, crop=0)
     charts = []
     if history := figures.get("history"):
         charts.append(("Training", plots.training(history["training"])))
@@ -40,7 +45,10 @@ def render(
     charts += [
         ("ROC", plots.roc(curve)),
         ("Distances", plots.histograms(curve, threshold)),
-        ("Map of the embeddings", plots.embedding_map(rows, dataset.labels)),
+        (
+            "Map of the embeddings",
+            plots.embedding_map(rows, dataset.labels if isinstance(dataset, LabelledSet) else None),
+        ),
     ]
     limit = curve.threshold() if threshold is None else threshold
     different, same = hardest_pairs(dataset, rows, MISTAKES)
@@ -54,9 +62,9 @@ def render(
         *(f"<figure><figcaption>{name}</figcaption>{_image(png, name)}</figure>" for name, png in charts),
         _key(dataset),
         f"</div><h2>Worst false accepts: different, yet within {limit:.3g}</h2>",
-        _gallery(dataset, [pair for pair in different if pair[2] <= limit]),
+        _gallery(dataset, resizing, [pair for pair in different if pair[2] <= limit]),
         f"<h2>Worst false rejects: same, yet beyond {limit:.3g}</h2>",
-        _gallery(dataset, [pair for pair in same if pair[2] > limit]),
+        _gallery(dataset, resizing, [pair for pair in same if pair[2] > limit]),
         "</html>\n",
     ]
     return "\n".join(lines)
@@ -68,18 +76,23 @@ def _image(png: bytes, description: str) -> str:
 
 def _key(dataset: Dataset) -> str:
     """What the map's colours mean."""
+    if not isinstance(dataset, LabelledSet):
+        return ""
     if len(dataset.identities) > len(plots.IDENTITY_COLORS):
         return "<p>The map is coloured by identity; colours repeat.</p>"
     entries = zip(plots.IDENTITY_COLORS, map(escape, dataset.identities))
     key = "".join(f'<span><b style="color: {color}">&#9679;</b> {name}</span>' for color, name in entries)
-    return key and f'<p class="key">Identities on the map:<br>{key}</p>'
+    return f'<p class="key">Identities on the map:<br>{key}</p>'
 
 
-def _gallery(dataset: Dataset, pairs: Pairs) -> str:
+def _gallery(dataset: Dataset, resizing: Resizing, pairs: Pairs) -> str:
     cards = []
     for *images, distance in pairs:
         names = [_caption(dataset, image) for image in images]
-        pictures = "".join(_image(_thumbnail(dataset, image), name) for image, name in zip(images, names))
+        pictures = "".join(
+            _image(_thumbnail(resizing.decoded(dataset.store, dataset.items[image])), name)
+            for image, name in zip(images, names)
+        )
         caption = "<br>".join([f"<b>{distance:.3f}</b>", *map(escape, names)])
         cards.append(f"<figure>{pictures}<figcaption>{caption}</figcaption></figure>")
     return f'<div class="pairs">{"".join(cards)}</div>' if cards else "<p>None.</p>"
@@ -87,11 +100,10 @@ def _gallery(dataset: Dataset, pairs: Pairs) -> str:
 
 def _caption(dataset: Dataset, image: int) -> str:
     name = dataset.name(image)
-    identity = "" if dataset.labels is None else dataset.identities[dataset.labels[image]]
+    identity = dataset.identity(image) if isinstance(dataset, LabelledSet) else ""
     return name if not identity or name.startswith(f"{identity}/") else f"{name} (label {identity})"
 
 
-def _thumbnail(dataset: Dataset, image: int) -> bytes:
-    pixels = dataset.read(image, True)
+def _thumbnail(pixels: np.ndarray) -> bytes:
     size = [max(1, side * THUMBNAIL // max(pixels.shape[:2])) for side in pixels.shape[1::-1]]
     return cv2.imencode(".png", cv2.resize(pixels, tuple(size), interpolation=cv2.INTER_AREA))[1].tobytes()

@@ -11,6 +11,7 @@ from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
+from caffe_siamese.data.dataset import NO_IDENTITY
 from caffe_siamese_tools.evaluation.curve import Curve
 
 SAME, DIFFERENT, INK = "#0072b2", "#d55e00", "#333333"
@@ -90,6 +91,8 @@ def embedding_map(rows: np.ndarray, labels: np.ndarray | None) -> bytes:
     left, lengths, _ = np.linalg.svd(rows[shown] - rows[shown].mean(axis=0), full_matrices=False)
     points = np.pad(left * lengths, ((0, 0), (0, 1)))
     axes = _axes("first principal component", "second")
-    colors = SAME if labels is None else np.take(IDENTITY_COLORS, labels[shown], mode="wrap")
+    colors: Any = SAME
+    if labels is not None:
+        colors = np.where(labels[shown] == NO_IDENTITY, INK, np.take(IDENTITY_COLORS, labels[shown], mode="wrap"))
     axes.scatter(points[:, 0], points[:, 1], c=colors, s=6 if len(shown) > 500 else 20, linewidths=0)
     return _png(axes)

@@ -1,0 +1,114 @@
+"""Which images and pairs a figure or a threshold rests on: copies count once, and seen images do not pass as new."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from caffe_siamese.data.copies import once_per_identity
+from caffe_siamese.data.dataset import Dataset, LabelledSet, PairSet, has_both_kinds, require_both_kinds
+from caffe_siamese.data.formats import open_dataset
+from caffe_siamese.data.labels import refuse_catch_all
+from caffe_siamese.data.options import ReadOptions
+from caffe_siamese.data.separation import refuse_reversed_flags
+from caffe_siamese.errors import InputError, counted
+from caffe_siamese.maths.normalize import unit_rows
+from caffe_siamese_tools.evaluation.pair_files import Folders, deal_folds, read_pairs
+from caffe_siamese_tools.model.embedder import Embedder
+from caffe_siamese_tools.run.seen import SeenImages, was_chosen_on
+from caffe_siamese_tools.system.messages import say
+
+
+class Opened(NamedTuple):
+    """Data to score, before any image is decoded."""
+
+    dataset: Dataset
+    places: list[str]  # the paths that it was named by
+    folds: np.ndarray | None = None  # of each listed pair
+    folders: Folders | None = None  # if each side of a pair is a folder of images
+
+
+@dataclass(frozen=True)
+class Scored:
+    """Embedded data. The masks have an entry for each image."""
+
+    dataset: Dataset
+    rows: np.ndarray
+    folds: np.ndarray | None
+    fingerprints: np.ndarray  # of all that was embedded
+    trained_on: np.ndarray
+    seen: np.ndarray  # in training, validation or calibration
+
+    def with_dataset(self, part: Dataset) -> Scored:
+        """Just a `part` of the data."""
+        if len(part) == len(self.dataset):
+            return self
+        images = np.searchsorted(self.dataset.items, part.items)
+        folds = deal_folds(part.pairs[:, 2]) if isinstance(part, PairSet) else None
+        return Scored(part, self.rows[images], folds, self.fingerprints, self.trained_on[images], self.seen[images])
+
+
+def open_scored(data: str, pairs: str | None, options: ReadOptions) -> Opened:
+    if pairs:
+        root = options.root or data
+        listed = read_pairs(pairs, root, options)
+        return Opened(require_both_kinds(listed.dataset), [pairs, root], listed.folds, listed.folders)
+    dataset = require_both_kinds(open_dataset(data, options, "test"))
+    if isinstance(dataset, PairSet):
+        return Opened(dataset, [dataset.source], deal_folds(dataset.pairs[:, 2]))
+    refuse_catch_all(dataset, options)
+    return Opened(dataset, [dataset.source])
+
+
+def embed_scored(opened: Opened, embedder: Embedder, seen: SeenImages, workers: int) -> Scored:
+    dataset, folders = opened.dataset, opened.folders
+    say(*dataset.notes, f"{dataset.source}: {dataset.describe()}")
+    rows, fingerprints = embedder.embed(folders.images if folders else dataset, workers)
+    trained_on, is_seen = np.isin(fingerprints, seen.in_training()), np.isin(fingerprints, seen.in_any_way())
+    if folders:
+        rows = np.add.reduceat(rows, folders.starts) / folders.sizes[:, None].astype(np.float32)
+        rows = unit_rows(rows) if embedder.card.normalize else rows
+        trained_on, is_seen = (np.logical_or.reduceat(mask, folders.starts) for mask in (trained_on, is_seen))
+    if was_chosen_on(embedder.card.threshold, dataset, opened.places):
+        is_seen[:] = True
+    scored = Scored(dataset, rows, opened.folds, fingerprints, trained_on, is_seen)
+    if isinstance(dataset, LabelledSet):
+        single = once_per_identity(dataset, fingerprints)
+        say(*single.notes[len(dataset.notes) :])
+        return scored.with_dataset(require_both_kinds(single))
+    refuse_reversed_flags(dataset, lambda items: rows[np.searchsorted(dataset.items, items)])
+    return scored
+
+
+def _new_part(scored: Scored) -> Scored | None:
+    """The images that the run has never seen, if they are enough to give both kinds of pair."""
+    part = scored.dataset.with_images(~scored.seen)
+    if not has_both_kinds(part):
+        return None
+    seen = counted(int(scored.seen.sum()), "image")
+    say(f"left out {seen} that the model was trained, validated or calibrated on; that leaves {part.describe()}")
+    return scored.with_dataset(part)
+
+
+def for_evaluation(scored: Scored) -> Scored:
+    """The new images. If there are too few, the seen ones are scored after all, and marked as such."""
+    if not scored.seen.any():
+        return scored
+    if new := _new_part(scored):
+        return new
+    if scored.trained_on.any():
+        say("the model was trained on this data, so the figures flatter it and the threshold is not scored")
+    else:
+        say("the model or its threshold was chosen on this data, so the threshold is not scored")
+    return scored
+
+
+def for_calibration(scored: Scored) -> Scored:
+    """Validation data will do, as the first threshold came from it. Training data will not."""
+    if not scored.trained_on.any():
+        return scored
+    if new := _new_part(scored):
+        return new
+    raise InputError(f"{scored.dataset.source}: the model was trained on this; a threshold must come from other data")

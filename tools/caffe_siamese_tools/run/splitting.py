@@ -1,0 +1,80 @@
+"""From the data that the user names to the training and the validation data of a new run."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from caffe_siamese.data.cache import ImageCache
+from caffe_siamese.data.dataset import Dataset, LabelledSet, PairSet, has_both_kinds, require_both_kinds
+from caffe_siamese.data.folders import split_parts
+from caffe_siamese.data.formats import open_dataset
+from caffe_siamese.data.holdout import hold_out
+from caffe_siamese.data.labels import refuse_catch_all
+from caffe_siamese.data.options import ReadOptions
+from caffe_siamese.data.preprocessing import Resizing
+from caffe_siamese.data.selection import Selection, SourceOptions, each_once, without
+from caffe_siamese.data.separation import refuse_reversed_flags
+from caffe_siamese.errors import InputError
+from caffe_siamese.options import part_of
+from caffe_siamese_tools.run.data import RunData, unseen_by_start
+from caffe_siamese_tools.run.options import TrainOptions
+
+
+class Sources(NamedTuple):
+    training: Dataset
+    validation: Dataset | None  # None if it is to be held out of the training data
+
+
+def open_sources(options: TrainOptions) -> Sources:
+    def checked(source: str, use: str) -> Dataset:
+        dataset = require_both_kinds(open_dataset(source, options, use))
+        if isinstance(dataset, LabelledSet):
+            refuse_catch_all(dataset, options)
+        return dataset
+
+    test = options.test or split_parts(options.data).get("validation")
+    return Sources(checked(options.data, "train"), checked(test, "validation") if test else None)
+
+
+def split(
+    sources: Sources, options: TrainOptions, resizing: Resizing, pretrained_on: np.ndarray, notes: list[str]
+) -> tuple[RunData, tuple[SourceOptions, SourceOptions]]:
+    """Decode the data and part it. Also returns the options with which the TRAIN and the TEST layer do the same."""
+
+    def decoded(dataset: Dataset) -> Selection:
+        cache = ImageCache(dataset, resizing, options.cache_mb)
+        if isinstance(dataset, PairSet):
+            refuse_reversed_flags(dataset, cache.take)
+        return Selection(dataset, cache)
+
+    training = decoded(sources.training)
+    reading = SourceOptions(
+        **asdict(part_of(ReadOptions, options)), source=training.dataset.source, cache_mb=options.cache_mb
+    )
+    if sources.validation is None:
+        training_part, validation_part, kind = hold_out(each_once(training).dataset, options.holdout)
+        data = RunData(Selection(training_part, training.cache), Selection(validation_part, training.cache))
+        train_reading = test_reading = replace(reading, holdout=options.holdout)
+        validation_notes = [f"held out {validation_part.describe()}: {kind}"]
+    else:
+        validation = decoded(sources.validation)
+        rest = without(training, validation)
+        if not has_both_kinds(rest.dataset):
+            raise InputError("--test names the training data, or a copy; leave it out to have some of that held out")
+        data = RunData(each_once(rest), each_once(validation))
+        train_reading = reading if rest is training else replace(reading, exclude=validation.dataset.source)
+        test_reading = replace(reading, source=validation.dataset.source)
+        validating = data.validation.dataset
+        validation_notes = [*validating.notes, f"validating on {validating.describe()}: {validating.source}"]
+    notes += [*data.training.dataset.notes, f"training on {data.training.dataset.describe()}", *validation_notes]
+
+    unseen = unseen_by_start(data.validation, pretrained_on).dataset
+    if len(unseen) < len(data.validation.dataset):
+        notes.append(f"of those, only {unseen.describe()} count: the starting weights were trained on the others")
+    different = unseen.count_pairs()[1]
+    if options.far and options.far * different < 1:
+        raise InputError(f"--far {options.far:g} is too small to measure on {different:,} different validation pairs")
+    return data, (train_reading, test_reading)

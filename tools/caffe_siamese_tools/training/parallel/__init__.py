@@ -1,0 +1,1 @@
+"""The processes that train: starting and watching them, and MPI between them."""

@@ -1,0 +1,50 @@
+"""A group of MPI ranks. Importing this starts MPI."""
+
+from __future__ import annotations
+
+import os
+from contextlib import contextmanager
+from typing import Iterator, NoReturn, Sequence
+
+import numpy as np
+from mpi4py import MPI
+
+from caffe_siamese.errors import InputError
+from caffe_siamese.workers import SharedError, WorkerGroup
+from caffe_siamese_tools.system.messages import cause_of
+
+
+class MpiGroup(WorkerGroup):
+    def __init__(self) -> None:
+        self._world = MPI.COMM_WORLD
+        self.rank, self.size = self._world.rank, self._world.size
+        self.local_rank = self._world.Split_type(MPI.COMM_TYPE_SHARED).rank
+
+    def gather(self, rows: np.ndarray) -> tuple[np.ndarray, slice]:
+        parts = self._world.allgather(rows)
+        start = sum(map(len, parts[: self.rank]))
+        return np.concatenate(parts), slice(start, start + len(rows))
+
+    def average(self, arrays: Sequence[np.ndarray], share: float) -> None:
+        for array in arrays:
+            array *= np.float32(share)
+            self._world.Allreduce(MPI.IN_PLACE, array)
+
+    def broadcast(self, arrays: Sequence[np.ndarray]) -> None:
+        for array in arrays:
+            self._world.Bcast(array)
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        mistake = None
+        try:
+            yield
+        except (InputError, OSError) as error:
+            mistake = cause_of(error)
+        for found in self._world.allgather(mistake):
+            if found:
+                raise SharedError(found)
+
+    def abort(self, status: int) -> NoReturn:
+        self._world.Abort(status)
+        os._exit(status)  # MPICH's Abort returns, and leaves the killing to the launcher

@@ -1,0 +1,90 @@
+"""One of the processes that train. All that it needs is in the run folder."""
+
+from __future__ import annotations
+
+import sys
+import traceback
+from contextlib import ExitStack
+from pathlib import Path
+
+from threadpoolctl import threadpool_limits
+
+from caffe_siamese.data.cache import map_saved
+from caffe_siamese.errors import InputError
+from caffe_siamese.workers import ALONE, SharedError, WorkerGroup
+from caffe_siamese_tools.nets.backbones import defaults_of
+from caffe_siamese_tools.run.folder import RunFolder
+from caffe_siamese_tools.system.devices import check_gpu, on_device
+from caffe_siamese_tools.system.messages import cause_of
+from caffe_siamese_tools.system.processes import Stopped, on_stop_signals
+from caffe_siamese_tools.system.pycaffe import logging_to
+from caffe_siamese_tools.training.loop import TrainingLoop
+from caffe_siamese_tools.training.parallel.launch import join_group
+from caffe_siamese_tools.training.reporting import ParentReporter, Reporter
+from caffe_siamese_tools.training.solver import Solver
+
+
+def work(folder: RunFolder, workers: WorkerGroup, gpu: int | None, reporter: Reporter) -> None:
+    """Train in this process, as one of `workers`. On each machine they take the GPUs from `gpu` on."""
+    device = None if gpu is None else gpu + workers.local_rank
+    received: list[int] = []
+
+    def train() -> None:
+        with workers.together():
+            loop = TrainingLoop(folder, _own_scratch(folder, workers), workers, device is not None, reporter)
+        loop.run(stop_signal=lambda: received[0] if received else 0)
+
+    # Workers have a core each.
+    uses_threads = workers.size == 1 and defaults_of(folder.read_record().chosen["backbone"]).gains_from_threads
+    with ExitStack() as stack:
+        try:
+            with workers.together():
+                if device is not None:
+                    check_gpu(device)
+                if workers.rank == 0:
+                    stack.enter_context(logging_to(folder.log))
+            stack.enter_context(on_stop_signals(received.append))
+            stack.enter_context(threadpool_limits(None if uses_threads else 1))
+            stack.callback(map_saved(folder.scratch).clear)  # holds the decoded images until then
+            on_device(device, train)
+        except (SharedError, Stopped):
+            raise
+        except Exception as error:
+            if workers.size > 1:
+                _end_all(error, workers, reporter)
+            raise
+
+
+def _own_scratch(folder: RunFolder, workers: WorkerGroup) -> Path:
+    scratch = folder.scratch / f"worker{workers.rank}"
+    scratch.mkdir(exist_ok=True)
+    return scratch
+
+
+def _end_all(error: Exception, workers: WorkerGroup, reporter: Reporter) -> None:
+    """This worker alone has failed, and the others would wait for it for ever."""
+    if isinstance(error, (InputError, OSError)):
+        reporter.tell("mistake", f"{cause_of(error)} (worker {workers.rank})")
+        workers.abort(2)
+    print(f"worker {workers.rank} failed: {traceback.format_exc()}", file=sys.stderr, flush=True)
+    workers.abort(1)
+
+
+def try_nets(path: str) -> None:
+    """Just build the run's nets. For a process of its own, which Caffe may abort."""
+    folder = RunFolder(path)
+    decoded = map_saved(folder.scratch)
+    Solver(folder.read_definition(), _own_scratch(folder, ALONE), ALONE)
+    decoded.clear()
+
+
+def main() -> None:
+    """The child process that `supervise` starts."""
+    path, count, gpu = sys.argv[1:]
+    reporter = ParentReporter()
+    try:
+        work(RunFolder(path), join_group(int(count)), int(gpu) if gpu else None, reporter)
+    except (InputError, OSError) as error:
+        reporter.tell("mistake", cause_of(error))
+    except Stopped as stop:
+        reporter.tell("stopped", stop.signal_number)
