@@ -22,12 +22,23 @@ def runs_in(layer: Layer, phase: int, state: object = None) -> bool:
             and stages.isdisjoint(rule.not_stage)
         )
 
-    return any(map(holds, layer.include)) if layer.include else not any(map(holds, layer.exclude))
+    if layer.include:
+        return any(holds(rule) for rule in layer.include)
+    return not any(holds(rule) for rule in layer.exclude)
 
 
 def phases(layers: Sequence[Layer], state: object) -> dict[str, list[Layer]]:
     """The layers that run in TRAIN, and those that run in TEST."""
     return {name: [layer for layer in layers if runs_in(layer, phase, state)] for name, phase in pb.Phase.items()}
+
+
+def free_from_phase(layer: Layer) -> None:
+    """Make a layer run in every phase, and in any build of Caffe."""
+    for name in ("include", "exclude", "phase"):
+        layer.ClearField(name)
+    for _, settings in layer.ListFields():
+        if hasattr(settings, "engine") and settings.engine == settings.CUDNN:
+            settings.ClearField("engine")  # the default is cuDNN too, where there is one
 
 
 def producer(layers: Sequence[Layer], blob: str) -> Layer | None:
@@ -46,6 +57,18 @@ def needed_for(layers: Sequence[Layer], blob: str) -> list[Layer]:
     return kept[::-1]
 
 
+def is_constant(layers: Sequence[Layer], blob: str) -> bool:
+    """Whether `blob` is made of Parameter layers alone, and so is the same for every image."""
+    path = needed_for(layers, blob)
+    sources = [layer for layer in path if not layer.bottom]
+    return bool(sources) and not inputs_of(path) and all(layer.type == "Parameter" for layer in sources)
+
+
+def without_data_layers(layers: Sequence[Layer]) -> list[Layer]:
+    """A Parameter layer has no bottom either, but it holds weights."""
+    return [layer for layer in layers if layer.bottom or layer.type == "Parameter"]
+
+
 def rename_blob(layers: Sequence[Layer], old: str, new: str) -> None:
     for layer in layers:
         for names in (layer.bottom, layer.top):
@@ -62,6 +85,16 @@ def inputs_of(layers: Sequence[Layer]) -> list[str]:
     return list(inputs)
 
 
+def names_in(layers: Sequence[Layer]) -> set[str]:
+    """The names of `layers` and of all their blobs."""
+    return {name for layer in layers for name in (layer.name, *layer.bottom, *layer.top)}
+
+
+def is_loss(layer: Layer) -> bool:
+    """By its weight or by its type's name, which also tells for the losses of forks and in Python."""
+    return any(layer.loss_weight) or "loss" in (layer.type + layer.python_param.layer).lower()
+
+
 def namesakes(layers: Sequence[Layer]) -> list[Layer]:
     """The layers with weights whose name another has. Caffe accepts them, but loads weights into one only."""
     uses = Counter(layer.name for layer in layers)
@@ -70,32 +103,40 @@ def namesakes(layers: Sequence[Layer]) -> list[Layer]:
 
 def count_parameters(layer: Layer) -> int:
     """How many parameter blobs Caffe gives a layer."""
-    return {
-        "Convolution": 1 + layer.convolution_param.bias_term,
-        "Deconvolution": 1 + layer.convolution_param.bias_term,
-        "InnerProduct": 1 + layer.inner_product_param.bias_term,
-        "Embed": 1 + layer.embed_param.bias_term,
-        "Scale": (len(layer.bottom) == 1) + layer.scale_param.bias_term,
-        "Bias": len(layer.bottom) == 1,
+    # Scale and Bias learn their operand unless a second bottom gives it.
+    operand = 1 if len(layer.bottom) == 1 else 0
+    counts = {
         "BatchNorm": 3,
+        "Bias": operand,
+        "Convolution": 2 if layer.convolution_param.bias_term else 1,
+        "Deconvolution": 2 if layer.convolution_param.bias_term else 1,
+        "Embed": 2 if layer.embed_param.bias_term else 1,
+        "InnerProduct": 2 if layer.inner_product_param.bias_term else 1,
+        "Parameter": 1,
         "PReLU": 1,
-    }.get(layer.type, 0)
+        "Scale": operand + 1 if layer.scale_param.bias_term else operand,
+    }
+    return counts.get(layer.type, 0)
 
 
 def cut_axis(layer: Layer) -> int | None:
     """The axis along which a Slice parts its bottom, or a Concat joins its; None for other layers."""
-    if layer.type not in ("Slice", "Concat"):
-        return None
-    kind = layer.type.lower()
-    settings = getattr(layer, f"{kind}_param")
-    return getattr(settings, f"{kind}_dim") if settings.HasField(f"{kind}_dim") else settings.axis
+    if layer.type == "Slice":
+        settings = layer.slice_param
+        return settings.slice_dim if settings.HasField("slice_dim") else settings.axis
+    if layer.type == "Concat":
+        settings = layer.concat_param
+        return settings.concat_dim if settings.HasField("concat_dim") else settings.axis
+    return None
 
 
 def stated_shape(net: Net, blob: str) -> tuple[int, ...]:
     """The shape of an input blob, where the definition gives it; else empty."""
     if blob in net.input:
-        at = list(net.input).index(blob)
-        return tuple(net.input_shape[at].dim if at < len(net.input_shape) else net.input_dim[4 * at : 4 * at + 4])
+        index = list(net.input).index(blob)
+        if index < len(net.input_shape):
+            return tuple(net.input_shape[index].dim)
+        return tuple(net.input_dim[4 * index : 4 * index + 4])
     source = producer(net.layer, blob)
     if source is None:
         return ()
@@ -103,4 +144,7 @@ def stated_shape(net: Net, blob: str) -> tuple[int, ...]:
         memory = source.memory_data_param
         return memory.batch_size, memory.channels, memory.height, memory.width
     shapes = source.input_param.shape or source.dummy_data_param.shape
-    return tuple(shapes[min(list(source.top).index(blob), len(shapes) - 1)].dim) if shapes else ()
+    if not shapes:
+        return ()
+    index = min(list(source.top).index(blob), len(shapes) - 1)  # one shape may serve every top
+    return tuple(shapes[index].dim)
