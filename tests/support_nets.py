@@ -36,6 +36,18 @@ def inputs(**shapes):
     return layer("Input", "input", "", " ".join(shapes), f"input_param {{ {given} }}")
 
 
+def run_net(prototxt, weights=None, **values):
+    """Every blob of a stock net, given the values of its inputs, whose batch size is free."""
+    net = caffe.Net(str(prototxt), caffe.TEST)
+    if weights:
+        net.copy_from(str(weights))
+    for name, value in values.items():
+        net.blobs[name].reshape(*value.shape)
+        net.blobs[name].data[...] = value
+    net.forward()
+    return {name: blob.data.copy() for name, blob in net.blobs.items()}
+
+
 def write(folder, text, name="net.prototxt"):
     (folder / name).write_bytes(text if isinstance(text, bytes) else text.encode())
     return folder / name
@@ -62,11 +74,18 @@ def generate(faces, folder, text, *options, status=0):
     return support.cli("generate", faces, "--out", folder / "run", *given, status=status).stderr
 
 
+def _report_of_convert(source, out, options):
+    done = support.cli("convert", source, "--out", out, "--force", *options, status=None)
+    has_fault = any(line.startswith("FAULT") for line in done.stdout.splitlines())
+    assert done.returncode in ((0, 1) if has_fault else (0,)), done.stderr
+    return done.stdout
+
+
 def convert(folder, text, *options):
     """Returns the report and the new file, having checked that the input stays and a second conversion is idle."""
     source, out, again = write(folder, text), folder / "out.prototxt", folder / "again.prototxt"
     before = source.read_bytes()
-    report = support.cli("convert", source, "--out", out, "--force", *options).stdout
-    assert ": 0 changes" in support.cli("convert", out, "--out", again, "--force", *options).stdout
+    report = _report_of_convert(source, out, options)
+    assert ": 0 changes" in _report_of_convert(out, again, options)
     assert (source.read_bytes(), again.read_bytes()) == (before, out.read_bytes())
     return report, out

@@ -1,5 +1,7 @@
 """`--backbone FILE`, `--feature` and `--weights`."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -111,7 +113,62 @@ def test_weights_that_do_not_fit_are_refused(other, cause, faces, tmp_path):
 
 
 PAIR_LOSS = layer("ContrastiveLoss", "loss", "a b sim")
+UNIT = DATA + BODY + layer("Normalize", "unit", "fc")
+CENTRES = layer("Parameter", "w", more="parameter_param { shape { dim: [7, 5] } }") + layer("Normalize", "centres", "w")
+SOFTMAX = layer("SoftmaxWithLoss", "loss", "z label")
+METRIC_LOSS = layer("GeneralContrastiveLoss", "loss", "z label")
 KINDS = {
+    "distances to centres, with an Accuracy": UNIT
+    + CENTRES
+    + layer("InnerDistance", "z", "unit centres")
+    + layer("Accuracy", "top1", "z label")
+    + METRIC_LOSS,
+    "distances to centres": UNIT + CENTRES + layer("InnerDistance", "z", "unit centres label") + METRIC_LOSS,
+    "centres as the first bottom": UNIT + CENTRES + layer("MatMul", "z", "centres unit") + SOFTMAX,
+    "distances to centres of its own": UNIT
+    + layer("InnerDistance", "z", "unit", more="inner_distance_param { num_output: 7 }")
+    + METRIC_LOSS,
+    "an InnerProduct with its weights as a bottom": UNIT
+    + CENTRES
+    + layer("InnerProduct", "cosines", "unit centres")
+    + layer("Scale", "z", "cosines")
+    + SOFTMAX,
+    "an additive margin": UNIT
+    + fc("cosines", "unit", inner="normalize: true")
+    + layer("LabelSpecificAdd", "margin", "cosines label", more="label_specific_add_param { bias: -0.35 }")
+    + layer("Parameter", "s")
+    + layer("Scale", "z", "margin s")
+    + SOFTMAX,
+    "a margin in Python": UNIT + fc("cosines", "unit") + python("Arc", "z", "cosines label") + SOFTMAX,
+    "a classifier in Python": DATA + BODY + python("Arc", "z", "fc label", options="num_classes: 7") + SOFTMAX,
+    "a stretched unit vector": UNIT + layer("Scale", "long", "unit") + fc("z", "long") + SOFTMAX,
+    "a unit vector stretched in place": UNIT
+    + layer("Power", "long", "unit", "unit", "power_param { scale: 30 }")
+    + layer("Dropout", "drop", "unit", "unit")
+    + fc("z", "unit")
+    + SOFTMAX,
+    "a nameless classifier of unit vectors": UNIT + layer("Cosine", "z", "unit") + SOFTMAX,
+    "a nameless classifier that counts classes": DATA
+    + BODY
+    + layer("Arc", "z", "fc label", more="arc_param { num_output: 7 }")
+    + SOFTMAX,
+    "a fork's softmax": DATA + BODY + fc("z", "fc") + layer("FocalLoss", "loss", "z label"),
+    "a loss that holds its classifier": DATA
+    + BODY
+    + layer("AMSoftmaxLoss", "loss", "fc label", more="am_param { num_output: 7 }"),
+    "a centre loss": DATA + BODY + layer("CenterLoss", "pull", "fc label", more="center_loss_param { num_output: 7 }"),
+    "a centre loss beside a softmax": DATA + BODY + layer("CenterLoss", "pull", "fc label") + head("z", "fc"),
+    "a head for same or different": DATA
+    + BODY
+    + head("z", "fc")
+    + layer("PairEuclidean", "gaps", "fc")
+    + layer("InnerProduct", "same", "gaps", more="inner_product_param { num_output: 2 }")
+    + layer("SoftmaxWithLoss", "pair_loss", "same label"),
+    "a fork's miner": DATA
+    + BODY
+    + layer("Norm", "unit", "fc")
+    + layer("TripletMiner", "mine", "unit label", "a p n")
+    + layer("TripletLoss", "loss", "a p n"),
     "auxiliary heads": DATA + BODY + head("main", "fc") + head("aux", "conv", "loss_weight: 0.3"),
     "heads of equal weight": DATA + BODY + head("aux", "conv") + head("main", "fc"),
     "a head on each tower": DATA + layer("Data", "data_p") + BODY + TWIN + head("a", "fc") + head("b", "fc_p"),
@@ -154,6 +211,10 @@ def test_the_feature_is_found_and_the_rest_left_out(kind, tmp_path):
     net, notes = imported(tmp_path, KINDS[kind])
     assert notes[0].startswith("feature: 'fc', ")
     assert [one.name for one in net._layers] == ["conv", "fc"]
+
+
+def test_a_scale_per_channel_after_a_normalization_is_kept_unless_it_feeds_a_classifier(tmp_path):
+    assert imported(tmp_path, UNIT + layer("Scale", "out", "unit"))[1] == ["feature: 'out', the net's last blob"]
 
 
 def test_attention_is_not_taken_for_a_classifier(tmp_path):
@@ -199,6 +260,35 @@ FROM_TRANSFORM = {"channels": 3, "mean": (1, 2, 3), "scale": 0.2, "crop": 8, "re
             {"channels": 1, "reads_images": True},
         ),
         (python("Feed", "data"), {}),
+        (
+            layer("ReidData", "data", more=TRANSFORM + "reid_param { new_height: 9 new_width: 10 }"),
+            {**FROM_TRANSFORM, "size": (9, 10)},
+        ),
+        (
+            layer(
+                "ReidData", "data", more="reid_param { new_height: 9 new_width: 7 is_color: false jitter { scale: 2 } }"
+            ),
+            {"channels": 1, "size": (9, 7), "reads_images": True},
+        ),
+        (
+            layer("TripletData", "data", more="image_data_param { new_height: 9 new_width: 7 is_color: false }"),
+            {"channels": 1, "size": (9, 7), "reads_images": True},
+        ),
+        (
+            layer("FaceData", "data", more="p { crop_size: 8 scale: 0.2 mean_value: 1 mean_value: 2 mean_value: 3 }"),
+            FROM_TRANSFORM,
+        ),
+        (
+            layer("FaceData", "data", more="p { mean_file: 'm' new_height: 0 new_width: 0 }"),
+            {"mean_file": "m", "mean": (0,), "scale": 1, "reads_images": True},
+        ),
+        (
+            layer(
+                "FaceData", "data", more="transform_param { crop_h: 8 crop_w: 8 resize_param { height: 9 width: 9 } }"
+            ),
+            {"size": (9, 9), "crop": 8, "mean": (0,), "scale": 1, "reads_images": True},
+        ),
+        (layer("Data", "data", more="data_param { new_height: 9 new_width: 7 }"), {"reads_images": True}),
     ],
 )
 def test_the_input_is_read_from_the_net(source, stated, tmp_path):
@@ -212,9 +302,16 @@ def test_the_input_is_read_from_the_net(source, stated, tmp_path):
         (DATA + BODY, "fc7", "has no blob 'fc7'; its last are fc, conv"),
         (DATA + BODY, "data", "is the input itself"),
         (DATA + BODY + layer("Eltwise", "sum", "fc label"), None, "depends on data, label"),
-        (DATA + layer("Flip", "f", "data", "data") + BODY, None, r"type 'Flip' \(line 2\)"),
+        (DATA + layer("Warp", "f", "data", "data") + BODY, None, r"type 'Warp' \(line 2\)"),
         (DATA + python("Blur", "f", "data", "data") + BODY, None, ":2: layer 'f' needs Python"),
         (DATA + BODY + layer("PReLU", "conv", "fc"), None, ":4: layer 'conv' shares its name"),
+        (DATA + BODY + layer("Warp", "z", "fc") + layer("Softmax", "p", "z"), None, ":4: layer 'z': cannot tell"),
+        (DATA + BODY + layer("Norm", "n", "fc", more='normalize_param { normalize_type: "L1" }'), None, "--feature fc"),
+        (DATA + BODY + layer("Normalize", "n", "fc", more="norm_param { channel_shared: false }"), None, "plain L2"),
+        (DATA + conv("conv", "data") + layer("Norm", "n", "conv") + fc("fc", "n"), None, "normalises a map"),
+        (layer("FaceData", "data", more="face_param { new_height: tall }") + BODY, None, "new_height tall"),
+        (layer("FaceData", "data", more="face_param { new_height: -4 }") + BODY, None, "new_height -4"),
+        (DATA + BODY + layer("Reshape", "r", "fc", more="reshape_param { shape { dim: [2, 5] } }"), None, "not run"),
         (inputs(data=(1, 81)) + BODY, None, r"input of shape \(1, 81\)"),
         (DATA + BODY + layer("Eltwise", "sum", "fc conv"), None, "does not run .* layer 'sum': Check failed"),
         (DATA + BODY + layer("Concat", "twice", "fc fc", more="concat_param { axis: 0 }"), "twice", "give 4 rows"),
@@ -229,6 +326,20 @@ def test_a_net_that_cannot_be_a_backbone_is_refused(text, feature, cause, tmp_pa
 
 def test_an_input_that_is_neither_grey_nor_colour_is_refused(faces, tmp_path):
     assert "4 channels" in generate(faces, tmp_path, inputs(data=(1, 4, 9, 9)) + BODY, status=2)
+
+
+def test_a_forks_data_layer_gives_the_size_and_the_crop(faces, tmp_path):
+    more = "transform_param { crop_size: 14 } reid_param { new_height: 16 new_width: 16 }"
+    generate(faces, tmp_path, layer("ReidData", "in", "", "data label", more) + BODY)
+    stored = json.loads((tmp_path / "run/model.json").read_text())["preprocessing"]
+    assert (stored["height"], stored["width"], stored["crop"]) == (16, 16, 14)
+
+
+def test_a_crop_that_is_not_square_becomes_the_size_and_says_so(tmp_path):
+    more = "p { new_height: 20 new_width: 10 crop_h: 16 crop_w: 8 }"
+    net, notes = imported(tmp_path, layer("ReidData", "data", more=more) + BODY)
+    assert (net.stated_input().size, net.stated_input().crop) == ((16, 8), None)
+    assert len(notes) == 2 and "only square crops" in notes[1]
 
 
 def test_a_given_size_overrides_the_nets(faces, tmp_path):

@@ -77,7 +77,7 @@ def test_a_loss_with_labels_cannot_be_native(tmp_path):
     assert "stays a Python layer" in report
 
 
-@pytest.mark.parametrize("kind", ["Normalize", "Normalization"])
+@pytest.mark.parametrize("kind", ["Normalize", "Normalization", "Norm", "L2Norm", "L2Normalize", "L2Normalization"])
 def test_normalizing_in_place_reaches_the_readers_of_every_phase(kind, tmp_path):
     reader = layer("Power", "seen", "a", more="include { phase: TEST }")
     _, out = convert(tmp_path, inputs(a=(1, 2)) + layer(kind, "unit", "a", "a") + reader)
@@ -146,10 +146,10 @@ def test_faults_are_reported(text, fault, tmp_path):
     ("lines", "causes"),
     [
         (
-            layer("Flip", "f", "a")
+            layer("Warp", "f", "a")
             + layer("Normalize", "n", "a", more="norm_param { across_spatial: false }")
             + fc("fc", "a", inner='weight_filler { type: "orthogonal" }'),
-            ["type 'Flip' (line 2)", "field 'norm_param' (line 3)", "filler type 'orthogonal' (line 4)"],
+            ["type 'Warp' (line 2)", "field 'norm_param' (line 3)", "filler type 'orthogonal' (line 4)"],
         ),
         (
             layer("Normalize", "n", "a", more='normalize_param { normalize_type: "L1" }')
@@ -161,6 +161,19 @@ def test_faults_are_reported(text, fault, tmp_path):
 def test_all_that_has_no_stand_in_is_refused_at_once(lines, causes, tmp_path):
     message = support.refusal("convert", write(tmp_path, VECTORS + lines), "--out", tmp_path / "out")
     assert all(cause in message for cause in causes) and not (tmp_path / "out").exists()
+
+
+def test_an_unknown_type_is_named_once_with_its_lines(tmp_path):
+    warps = "".join(layer("Warp", name, "a", more="warp_param { turns: 1 }") for name in "xyz")
+    message = support.refusal("convert", write(tmp_path, VECTORS + warps), "--out", tmp_path / "out")
+    assert message.count("Warp") == message.count("warp_param") == 1
+    assert "the layer type 'Warp' (lines 2, 3, 4)" in message
+
+
+def test_the_refusal_of_a_forks_loss_points_to_backbone(tmp_path):
+    loss = layer("CenterLoss", "pull", "fc label", more="center_loss_param { num_output: 7 }")
+    source = write(tmp_path, images("batch_size: 4") + fc("fc", "data") + loss)
+    assert "--backbone" in support.refusal("convert", source, "--out", tmp_path / "out")
 
 
 def test_nothing_is_overwritten_unasked(tmp_path):

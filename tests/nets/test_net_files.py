@@ -58,7 +58,8 @@ def test_ways_of_writing_make_no_difference(text, tmp_path):
 
 
 BLOBS = st.lists(st.sampled_from("abc"), max_size=4).map(" ".join)
-TYPES = "Identity2Verify Normalize ContrastiveLoss Slice Concat Dropout Accuracy Softmax InnerProduct Input Python"
+TYPES = """Identity2Verify Normalize ContrastiveLoss Slice Concat Dropout Accuracy Softmax InnerProduct Input Python
+Parameter Scale Odd"""
 PHASES = st.sampled_from(["", "include { phase: TRAIN }", "include { phase: TEST }"])
 LAYERS = st.builds(layer, st.sampled_from(TYPES.split()), st.sampled_from("xyz"), BLOBS, BLOBS, PHASES)
 
@@ -72,7 +73,7 @@ def test_any_wiring_is_refused_or_converts_for_good(layers, tmp_path):
     try:
         once = conversion.convert(path)
     except InputError as error:
-        assert "only a plain L2" in str(error)
+        assert "only a plain L2" in str(error) or "does not know the layer type 'Odd'" in str(error)
         return
     twice = conversion.convert(str(write(tmp_path, once.text)))
     assert (twice.text, twice.changes) == (once.text, [])

@@ -21,11 +21,11 @@ def make_trainable(
     tower: Tower, shape: tuple[int, int, int], embedding_size: int | None, pretrained: Container[str]
 ) -> None:
     """Mend `tower` in place, and end it in a flat embedding. `pretrained` names the layers that get weights."""
-    for one in tower.layers:
-        if one.type == "BatchNorm":
-            _learn_statistics(one, one.name in pretrained)
-        elif one.type in _FILLERS:
-            _learn_weights(one, one.name in pretrained)
+    for owner in tower.layers:
+        if owner.type == "BatchNorm":
+            _learn_statistics(owner, owner.name in pretrained)
+        elif owner.type in _FILLERS:
+            _learn_weights(owner, owner.name in pretrained)
     feature = tuple(tower.build(shape).blobs[tower.feature].shape)
     if embedding_size:
         if math.prod(feature) * embedding_size > _MAX_VALUES:
@@ -44,7 +44,9 @@ def _learn_weights(owner: Layer, pretrained: bool) -> None:
     filler = getattr(owner, field).weight_filler
     if filler.type == "constant" and filler.value == 0:  # Caffe's default, from which nothing is learnt
         filler.type = kind
-    if not pretrained and filler.type not in ("constant", "bilinear") and owner.param and not owner.param[0].lr_mult:
+    starts_random = not pretrained and filler.type not in ("constant", "bilinear")
+    is_frozen = bool(owner.param) and owner.param[0].lr_mult == 0
+    if starts_random and is_frozen:
         for spec in owner.param:
             spec.ClearField("lr_mult")
 
@@ -56,5 +58,5 @@ def _learn_statistics(norm: Layer, pretrained: bool) -> None:
         settings.ClearField("use_global_stats")  # then the phase decides
         if not settings.HasField("moving_average_fraction"):
             settings.moving_average_fraction = STATISTICS_MEMORY
-    for spec in param_specs(norm, 3):
+    for spec in param_specs(norm, 3):  # the layer updates its statistics itself; the solver must not
         spec.lr_mult = spec.decay_mult = 0
