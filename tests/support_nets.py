@@ -77,7 +77,7 @@ def generate(faces, folder, text, *options, status=0):
 def _report_of_convert(source, out, options):
     done = support.cli("convert", source, "--out", out, "--force", *options, status=None)
     has_fault = any(line.startswith("FAULT") for line in done.stdout.splitlines())
-    assert done.returncode in ((0, 1) if has_fault else (0,)), done.stderr
+    assert done.returncode == int(has_fault), done.stderr
     return done.stdout
 
 
