@@ -52,7 +52,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         code = subprocess.check_output(["git", "-C", str(Path(__file__).parents[1]), "archive", commit])
         subprocess.run(["tar", "-x", "-C", folder], input=code, check=True)
-        versions = {"PYTHONPATH": f"{folder}/python_layers:{folder}/tools"}, {}
+        versions: list[dict[str, str]] = [{"PYTHONPATH": f"{folder}/python_layers:{folder}/tools"}, {}]
         photos = Path(folder, "photos")
         write_photos(photos)
         for workers in (1, 2):

@@ -48,9 +48,9 @@ def test_a_label_may_hold_a_comma_that_is_not_the_separator(tmp_path, separator)
 
 
 def test_numbers_are_one_identity_however_spelt_and_stay_apart_however_large(tmp_path):
-    labels = ["7", "007", "7.0", '"7"', "10", str(2**64), str(2**64 + 1)]
+    labels = ["7", "007", "7.0", '"7"', "7.000e+00", "10", str(2**64), str(2**64 + 1)]
     dataset = read(tmp_path, "\n".join(f"{n}.jpg {label}" for n, label in enumerate(labels)))
-    assert dataset.labels.tolist() == [0, 0, 0, 0, 1, 2, 3]
+    assert dataset.labels.tolist() == [0, 0, 0, 0, 0, 1, 2, 3]
 
 
 def test_a_repeated_line_is_one_image(tmp_path):
@@ -162,7 +162,7 @@ def test_names_with_spaces_stay_whole_and_tabs_may_line_a_column_up(tmp_path):
     assert named(read(tmp_path, "\n".join(path + "\t" * (8 - len(path)) + who for path, who in rows))) == rows
 
 
-@pytest.mark.parametrize("missing", ["-1", "-1.0", "NA", "#N/A", "NaN", ""])
+@pytest.mark.parametrize("missing", ["-1", "-1.0", "NA", "#N/A", "#REF!", "NaN", ""])
 @pytest.mark.parametrize("line", ["{0} {1}", "{0},{1}", "{1},{0}", "{1}\t{0}"])
 def test_a_missing_label_is_no_identity(tmp_path, missing, line):
     rows = [(f"{n}.jpg", label) for n, label in enumerate([missing, "7", "7", missing, "8", missing])]

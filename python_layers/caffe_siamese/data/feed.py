@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -119,15 +119,22 @@ class Feed:
         own = units[workers.share(len(units))]
         return (own.T if self.batches == "halves" else own).ravel()
 
-    def _draw(self, number: int) -> _Drawn:
-        options = self.options
-        draws = sampling.random_table(self._seed, number, options.batch_size, DRAWS_PER_IMAGE + sampling.DRAWS_PER_ROW)
-        drawn, labels = self._sampler.draw(number, draws[:, DRAWS_PER_IMAGE:])
-        images, turns = np.divmod(drawn[self._rows], self._turns)
-        maps = None
+    def _draw(self, numbers: range) -> dict[int, _Drawn]:
+        """Several batches at once, which takes far less time than one after each training step."""
+        options, columns = self.options, DRAWS_PER_IMAGE + sampling.DRAWS_PER_ROW
+        tables = np.array(
+            [sampling.random_table(self._seed, number, options.batch_size, columns) for number in numbers]
+        )
+        batches = [self._sampler.draw(number, table[:, DRAWS_PER_IMAGE:]) for number, table in zip(numbers, tables)]
+        drawn, labels = (np.array(column)[:, self._rows] for column in zip(*batches))
+        images, turns = np.divmod(drawn, self._turns)
+        maps: Any = [None] * len(numbers)
         if self._augments:
-            maps = options.maps(turns, draws[self._rows], (options.width, options.height), self._view)
-        return _Drawn(self._items[images], labels[self._rows], maps)
+            draws = tables[:, self._rows].reshape(-1, columns)
+            maps = options.maps(turns.ravel(), draws, (options.width, options.height), self._view).reshape(
+                len(numbers), -1, 2, 3
+            )
+        return dict(zip(numbers, map(_Drawn, self._items[images], labels, maps)))
 
     @property
     def _view(self) -> tuple[int, int]:
@@ -138,9 +145,8 @@ class Feed:
         """Write the images of batch `number` into `blob`, and return their labels."""
         if not self._training:
             number %= self._period
-        if number not in self._drawn:  # several at once, since a training step leaves the CPU's caches cold
-            ahead = range(number, number + 1 + _ROWS_AHEAD // self.options.batch_size)
-            self._drawn = {each: self._draw(each) for each in ahead}
+        if number not in self._drawn:
+            self._drawn = self._draw(range(number, number + 1 + _ROWS_AHEAD // self.options.batch_size))
         items, labels, maps = self._drawn[number]
         pixels = self._cache.take(items)
         if self._mean_image is not None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import posixpath
 import re
 import unicodedata
+from decimal import Decimal
 from typing import Callable, Sequence
 
 import numpy as np
@@ -15,12 +16,16 @@ from caffe_siamese.errors import InputError, counted, first_few
 
 # How data sets, spreadsheets, R and pandas write a missing value. The case matters, since Na and Nan are names.
 MISSING = {"", "-1", "-", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", "none"}
+MISSING |= {"#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"}
 _CATCH_ALL = re.compile(r"unknowns?|unidentified|unlabell?ed|unsorted|others?|misc|junk|distractors?", re.IGNORECASE)
 _WHOLE_NUMBER = re.compile(r"([+-]?\d{1,30})(\.0*)?")
+_EXPONENT_FORM = re.compile(r"[+-]?\d(\.\d{1,30})?[eE]\+\d\d")  # as NumPy's savetxt writes every number
 
 
 def plain_label(text: str) -> str:
     """The same text however it was saved: 7, 007 and 7.0 are one label, and so are two spellings of an accent."""
+    if _EXPONENT_FORM.fullmatch(text):
+        text = f"{Decimal(text):f}"
     number = _WHOLE_NUMBER.fullmatch(text)
     return str(int(number[1])) if number else unicodedata.normalize("NFC", " ".join(text.split()))
 

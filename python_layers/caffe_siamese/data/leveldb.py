@@ -20,7 +20,7 @@ _POINTER = ctypes.c_void_p
 
 
 def read_records(folder: Path) -> Iterator[tuple[bytes, bytes]]:
-    """Each key and value. Opening a LevelDB writes to it, so this opens a copy, whose large files are links."""
+    """Each key and value. Opening a LevelDB writes to it, so this opens a copy."""
     name = ctypes.util.find_library("leveldb")
     if not name:
         raise InputError(f"{folder}: reading a LevelDB needs the library libleveldb; install the system's package")
@@ -42,10 +42,7 @@ def read_records(folder: Path) -> Iterator[tuple[bytes, bytes]]:
     with ExitStack() as stack:
         copy = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         for file in filter(Path.is_file, folder.iterdir()):
-            if file.suffix in (".ldb", ".sst"):  # tables are never changed, only replaced
-                (copy / file.name).symlink_to(file.absolute())
-            else:
-                shutil.copyfile(file, copy / file.name)
+            shutil.copyfile(file, copy / file.name)
         options, reading = call("options_create", result=_POINTER), call("readoptions_create", result=_POINTER)
         stack.callback(library.leveldb_options_destroy, options)
         stack.callback(library.leveldb_readoptions_destroy, reading)

@@ -7,7 +7,7 @@ import itertools
 import os
 import re
 from dataclasses import dataclass
-from typing import Callable, NamedTuple
+from typing import Callable, Iterator, NamedTuple
 
 import numpy as np
 
@@ -17,11 +17,14 @@ from caffe_siamese.data.text import read_text, system_path
 from caffe_siamese.errors import InputError
 
 MAX_BYTES = 2**31
+MAX_COLUMNS = 1000
 DELIMITERS = "\t;|,"
 SEPARATORS = DELIMITERS + " \xa0"
+_BLANK = SEPARATORS + '"'
 _MOST_TITLE_LINES = 1000
 _PATH_END = re.compile(rf"""(\.(?i:{"|".join(EXTENSIONS)})["']?)(?:[{SEPARATORS}]+|$)""")
 _LOOKS_LIKE_DATA = re.compile(rf"""(\.[A-Za-z]\w{{1,3}}|[/\\]\S+)["']?[{SEPARATORS}]+\d+$""")
+_SPREADSHEET_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?])")  # a label in the first column, and no comment
 _WORD = re.compile(rf'"[^"]*"|[^{SEPARATORS}]+')
 
 
@@ -42,23 +45,22 @@ class Table:
         return f"{self.source}:{self.lines[row]}"
 
 
-def content_lines(path: str) -> list[tuple[int, str]]:
+def content_lines(path: str) -> Iterator[tuple[int, str]]:
     """Each line's number and text, but for empty rows and # comments."""
-    lines = enumerate((line.strip(" \xa0") for line in read_text(path, MAX_BYTES).split("\n")), 1)
-    return [
-        (number, line)
-        for number, line in lines
-        if line.strip(SEPARATORS + '"') and (not line.lstrip().startswith("#") or line.startswith("#N/A"))
-    ]
+    for number, line in enumerate(read_text(path, MAX_BYTES).split("\n"), 1):
+        text = line.strip(_BLANK)
+        if text and (text[0] != "#" or not line.lstrip().startswith("#") or _SPREADSHEET_ERROR.match(text)):
+            yield number, line.strip(" \xa0")
 
 
 def read_table(source: str, root: str, is_path: Callable[[str], bool] = is_image_name) -> Table:
     """The rows start at the first line that has a path. The line before it may be a header."""
-    lines = content_lines(source)
-    for start, (number, line) in enumerate(lines[:_MOST_TITLE_LINES]):
-        split = _splitter(line, root, is_path)
-        if any(map(is_path, split(line))):
-            return _table(source, lines[start:], lines[start - 1][1] if start else "", split, is_path)
+    lines, header = content_lines(source), ""
+    for number, line in itertools.islice(lines, _MOST_TITLE_LINES):
+        splitter = _splitter(line, root, is_path)
+        if any(map(is_path, splitter.split(line))):
+            return _table(source, itertools.chain([(number, line)], lines), header, splitter, is_path)
+        header = line
         if _LOOKS_LIKE_DATA.search(line):
             raise InputError(f"{source}:{number}: found {line[:80]!r}, wanted a path ending like .jpg or .png")
     raise InputError(f"{source}: found no image paths, wanted lines of 'path label' or 'path path 0|1'")
@@ -70,14 +72,20 @@ class _Splitter(NamedTuple):
     delimiter: str
     words_before_path: int = 0
 
-    def __call__(self, line: str) -> list[str]:
-        if self.delimiter and self.delimiter in line:
-            cells = next(csv.reader([line[: csv.field_size_limit()]], delimiter=self.delimiter, skipinitialspace=True))
-            return [cell.strip() if "'" not in cell else _unquoted(cell) for cell in cells]
-        *words, rest = line.split(None, self.words_before_path)
-        *pieces, after = _PATH_END.split(rest)
-        paths = [_unquoted(stem + extension) for stem, extension in zip(pieces[::2], pieces[1::2])]
-        return [*words, *paths, after.rstrip(SEPARATORS)]
+    def split(self, line: str) -> list[str]:
+        delimiter, words_before_path = self
+        if delimiter and delimiter in line:
+            cells = next(csv.reader([line[: csv.field_size_limit()]], delimiter=delimiter, skipinitialspace=True))
+            return list(map(_unquoted if "'" in line else str.strip, cells))
+        cells = line.split(None, words_before_path) or [""]
+        rest = cells.pop()
+        while end := _PATH_END.search(rest):
+            path, rest = rest[: end.end(1)], rest[end.end() :]
+            cells.append(_unquoted(path) if path[0] in "\"'" else path)
+            if "." not in rest:
+                break
+        cells.append(rest.rstrip(SEPARATORS))
+        return cells
 
 
 def _unquoted(cell: str) -> str:
@@ -89,17 +97,17 @@ def _splitter(first_line: str, root: str, is_path: Callable[[str], bool]) -> _Sp
     def exists(path: str) -> bool:
         return os.path.isfile(system_path(os.path.join(root, plain_path(path))))
 
-    first_cell, *others = _Splitter("")(first_line)
+    first_cell, *others = _Splitter("").split(first_line)
     if exists(first_cell) and not any(delimiter in first_line[len(first_cell) :] for delimiter in DELIMITERS):
         return _Splitter("")  # whatever else the line holds is part of a name
     # Without an extension to end it, a path cannot hold spaces, and they may be the delimiter.
     for delimiter in DELIMITERS if is_path is is_image_name else DELIMITERS + " ":
-        if delimiter in first_line and any(map(is_path, _Splitter(delimiter)(first_line))):
+        if delimiter in first_line and any(map(is_path, _Splitter(delimiter).split(first_line))):
             return _Splitter(delimiter)
     # Words before the path are columns, or a part of it as in "my photos/1.jpg". The files tell which.
     words = first_cell.split()
     for count in range(min(len(words), 20)):
-        if exists(_Splitter("", count)(first_line)[count]):
+        if exists(_Splitter("", count).split(first_line)[count]):
             return _Splitter("", count)
     numbers = len(list(itertools.takewhile(str.isdecimal, words[:-1])))
     return _Splitter("", 0 if any(others) else numbers)
@@ -111,38 +119,55 @@ def plain_path(path: str) -> str:
 
 
 def _table(
-    source: str, lines: list[tuple[int, str]], header: str, split: _Splitter, is_path: Callable[[str], bool]
+    source: str, lines: Iterator[tuple[int, str]], header: str, splitter: _Splitter, is_path: Callable[[str], bool]
 ) -> Table:
-    first_row = split(lines[0][1])
-    places = [place for place, cell in enumerate(first_row) if is_path(cell)]
-    paths: list[list[str]] = [[] for _ in places]
-    rest = []
+    numbers: list[int] = []
+    places: list[int] = []  # of the paths in the first row
+    paths: list[str] = []  # row after row
+    others: list[str] = []  # each row's other cells as one text, which takes a fraction of the memory of a list
     for number, line in lines:
-        found, others = [], []
-        for cell in split(line):
+        cells, rest = splitter.split(line), []
+        if not numbers:
+            places = [place for place, cell in enumerate(cells) if is_path(cell)]
+        for cell in cells:
             if is_path(cell):
-                found.append(cell)
+                paths.append(plain_path(cell))
             else:
-                others.append(cell)
-        if len(found) != len(places):
+                rest.append(cell)
+        if (found := len(cells) - len(rest)) != len(places):
             wanted = f"{len(places)} of them on every line" if found else "a path ending like .jpg or .png"
-            raise InputError(f"{source}:{number}: found {len(found)} paths in {line[:80]!r}, wanted {wanted}")
-        for column, path in zip(paths, found):
-            column.append(plain_path(path))
-        rest.append(tuple(others))
-    cells = [list(column) for column in itertools.zip_longest(*rest, fillvalue="")]
-    if not split.delimiter:
+            raise InputError(f"{source}:{number}: found {found} paths in {line[:80]!r}, wanted {wanted}")
+        if len(rest) > MAX_COLUMNS:
+            raise InputError(f"{source}:{number}: found {len(cells):,} columns, wanted at most {MAX_COLUMNS:,}")
+        numbers.append(number)
+        others.append("\n".join(rest))
+    path_columns = [paths[column :: len(places)] for column in range(len(places))]
+    return Table(source, np.array(numbers), path_columns, _columns(others, places, header, splitter))
+
+
+def _columns(others: list[str], path_places: list[int], header: str, splitter: _Splitter) -> list[Column]:
+    """The columns beside the paths, but for empty ones."""
+    if any("\n" in text for text in others):
+        rows = [text.split("\n") for text in others]
+        if splitter.delimiter == "\t" and all(len(row) - row.count("") < 2 for row in rows):
+            rows = [["".join(row)] for row in rows]  # one column, lined up with TABs
+        cells = [list(column) for column in itertools.zip_longest(*rows, fillvalue="")]
+    else:
+        cells = [others]
+    if not splitter.delimiter:
         cells[-1:] = _words_as_columns(cells[-1])
-    numbers = [place for place in range(len(places) + len(cells)) if place not in places]
-    names = split(header) if split.delimiter and split.delimiter in header else _words(header)
-    if len(names) == len(places) + len(cells) - 1 and 0 not in places:  # R leaves its row names unnamed
+    while cells and not any(cells[-1]):
+        cells.pop()
+    width = len(path_places) + len(cells)
+    names = splitter.split(header) if splitter.delimiter and splitter.delimiter in header else _words(header)
+    while names and not names[-1] and len(names) > width:
+        names.pop()
+    if len(names) == width - 1 and 0 not in path_places:  # R leaves its row names unnamed
         names.insert(0, "")
-    if len(names) != len(places) + len(cells):  # a title
-        names = [""] * (len(places) + len(cells))
-    columns = [Column(place + 1, names[place], column) for place, column in zip(numbers, cells) if any(column)]
-    if split.delimiter == "\t" and len(columns) > 1 and all(sum(map(bool, row)) < 2 for row in rest):
-        columns = [columns[0]._replace(cells=["".join(row) for row in rest])]  # one column, lined up with TABs
-    return Table(source, np.array([number for number, _ in lines]), paths, columns)
+    if len(names) < width or (len(names) > width and not splitter.delimiter):  # a title
+        names = [""] * width
+    places = [place for place in range(width) if place not in path_places]
+    return [Column(place + 1, names[place], column) for place, column in zip(places, cells) if any(column)]
 
 
 def _words(text: str) -> list[str]:
@@ -151,7 +176,7 @@ def _words(text: str) -> list[str]:
 
 def _words_as_columns(texts: list[str]) -> list[list[str]]:
     """What follows the path may be one label with spaces in it, as "Ann Lee", or several columns, as "5 cam1"."""
-    words = {text: _words(text) for text in set(texts)}
+    words = {text: _words(text)[:MAX_COLUMNS] for text in set(texts)}
     rows = [row for row in words.values() if row]
     if max(map(len, rows), default=0) > 1:
         all_have_more = min(map(len, rows)) > 1
@@ -162,4 +187,5 @@ def _words_as_columns(texts: list[str]) -> list[list[str]]:
         named_parts = all_have_more and all(part_named(row[-1]) for row in rows)
         if starts_with_number or ends_with_digit or crossed or named_parts:
             return [list(column) for column in itertools.zip_longest(*(words[text] for text in texts), fillvalue="")]
-    return [[_unquoted(text) for text in texts]]
+    unquoted = {text: _unquoted(text) for text in words}
+    return [[unquoted[text] for text in texts]]

@@ -43,7 +43,7 @@ def read_pairs(path: str, root: str, options: ReadOptions) -> PairFile:
     """The pairs, whose images lie under `root`."""
     if not os.path.isdir(root):
         raise InputError(f"{root}: with --pairs, wanted the folder that holds the images")
-    options, lines, folders = replace(options, root=root), content_lines(path), None
+    options, lines, folders = replace(options, root=root), list(content_lines(path)), None
     names_images = bool(lines) and any(is_image_name(word) for word in re.split(f"[{SEPARATORS}\"']", lines[-1][1]))
     # Titles may stand above LFW's line of numbers.
     start = next((at for at, (_, line) in enumerate(lines[:10]) if _HEADER.fullmatch(line.strip(SEPARATORS))), None)

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from base64 import b64encode
 from dataclasses import replace
+from functools import partial
 from html import escape
 from typing import Any
 
 import cv2
 import numpy as np
 
+from caffe_siamese.data.cache import map_images
 from caffe_siamese.data.dataset import Dataset, LabelledSet
 from caffe_siamese.data.preprocessing import Resizing
 from caffe_siamese_tools.evaluation.curve import Curve
@@ -52,6 +54,9 @@ def render(
     ]
     limit = curve.threshold() if threshold is None else threshold
     different, same = hardest_pairs(dataset, rows, MISTAKES)
+    accepts, rejects = [pair for pair in different if pair[2] <= limit], [pair for pair in same if pair[2] > limit]
+    shown = sorted({image for pair in accepts + rejects for image in pair[:2]})
+    thumbnails = dict(zip(shown, map_images(partial(_thumbnail, dataset, resizing), shown)))
     lines = [
         '<!doctype html><html lang="en"><meta charset="utf-8">',
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
@@ -62,9 +67,9 @@ def render(
         *(f"<figure><figcaption>{name}</figcaption>{_image(png, name)}</figure>" for name, png in charts),
         _key(dataset),
         f"</div><h2>Worst false accepts: different, yet within {limit:.3g}</h2>",
-        _gallery(dataset, resizing, [pair for pair in different if pair[2] <= limit]),
+        _gallery(dataset, thumbnails, accepts),
         f"<h2>Worst false rejects: same, yet beyond {limit:.3g}</h2>",
-        _gallery(dataset, resizing, [pair for pair in same if pair[2] > limit]),
+        _gallery(dataset, thumbnails, rejects),
         "</html>\n",
     ]
     return "\n".join(lines)
@@ -85,14 +90,11 @@ def _key(dataset: Dataset) -> str:
     return f'<p class="key">Identities on the map:<br>{key}</p>'
 
 
-def _gallery(dataset: Dataset, resizing: Resizing, pairs: Pairs) -> str:
+def _gallery(dataset: Dataset, thumbnails: dict[int, bytes], pairs: Pairs) -> str:
     cards = []
     for *images, distance in pairs:
         names = [_caption(dataset, image) for image in images]
-        pictures = "".join(
-            _image(_thumbnail(resizing.decoded(dataset.store, dataset.items[image])), name)
-            for image, name in zip(images, names)
-        )
+        pictures = "".join(_image(thumbnails[image], name) for image, name in zip(images, names))
         caption = "<br>".join([f"<b>{distance:.3f}</b>", *map(escape, names)])
         cards.append(f"<figure>{pictures}<figcaption>{caption}</figcaption></figure>")
     return f'<div class="pairs">{"".join(cards)}</div>' if cards else "<p>None.</p>"
@@ -104,6 +106,7 @@ def _caption(dataset: Dataset, image: int) -> str:
     return name if not identity or name.startswith(f"{identity}/") else f"{name} (label {identity})"
 
 
-def _thumbnail(pixels: np.ndarray) -> bytes:
+def _thumbnail(dataset: Dataset, resizing: Resizing, image: int) -> bytes:
+    pixels = resizing.decoded(dataset.store, dataset.items[image])
     size = [max(1, side * THUMBNAIL // max(pixels.shape[:2])) for side in pixels.shape[1::-1]]
     return cv2.imencode(".png", cv2.resize(pixels, tuple(size), interpolation=cv2.INTER_AREA))[1].tobytes()
