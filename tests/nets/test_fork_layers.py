@@ -5,8 +5,8 @@ import pytest
 
 import support
 from caffe_siamese_tools.importing.imported import ImportedNet
+from caffe_siamese_tools.nets.layouts import LAYOUTS
 from caffe_siamese_tools.nets.parts import to_text
-from caffe_siamese_tools.run.settings import LAYOUTS
 from caffe_siamese_tools.system.pycaffe import caffe, pb
 from support_export import check_export, random_model
 from support_nets import conv, convert, fc, generate, inputs, layer, layers_of, random_weights, run_net, write

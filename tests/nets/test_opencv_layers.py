@@ -59,7 +59,9 @@ def check(route, scratch, request):
 
     def load(model):
         if route == "caffe":
-            return cv2.dnn.readNetFromCaffe(str(write(scratch, model.deploy)), str(scratch / "w.caffemodel"))
+            return cv2.dnn.readNetFromCaffe(
+                str(write(scratch, to_text(model.definition))), str(scratch / "w.caffemodel")
+            )
         from caffe_siamese_tools.model.onnx_export import export
 
         return cv2.dnn.readNetFromONNX(str(write(scratch, export(model)[0], "model.onnx")))
