@@ -127,6 +127,10 @@ def test_the_methods_check_their_keywords_too(trained, strangers):
         lambda: model.export("m.onnx", overwrite=True),
         lambda: model.embed([], workers=-1),
         lambda: siamese.load(trained, gpu=-1),
+        lambda: siamese.generate(strangers, ""),
+        lambda: siamese.convert("absent", trained / "report.html"),
+        lambda: model.export(trained / "model.caffemodel", force=True),
+        lambda: model.save_embeddings(strangers, trained / "seen.npz", force=True),
         lambda: siamese.load(trained, scale=2),
     ]:
         with pytest.raises(siamese.InputError):
@@ -173,7 +177,9 @@ def test_anything_else_is_no_image(trained, faces, image):
         siamese.load(trained).compare(faces / "person0/00.png", image)
 
 
-@pytest.mark.parametrize("images", ["a.jpg", b"data", np.zeros((9, 9, 3), np.uint8), np.zeros((9, 9), np.uint8), None])
+@pytest.mark.parametrize(
+    "images", ["a.jpg", np.array("a.jpg"), b"data", np.zeros((9, 9, 3), np.uint8), np.zeros((9, 9), np.uint8), None]
+)
 def test_one_image_is_no_list(trained, images):
     with pytest.raises(siamese.InputError, match="wanted a list of images"):
         siamese.load(trained).embed(images)

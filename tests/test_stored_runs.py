@@ -126,3 +126,10 @@ def test_a_generated_run_trains_with_its_edits(release, faces, tmp_path):
     assert (
         "pool: AVE" in (tmp_path / "deploy.prototxt").read_text() and siamese.load(tmp_path).metrics["best_step"] == 2
     )
+
+
+def test_a_run_on_all_parts_of_a_split_knows_that_it_saw_them(release, tmp_path):
+    for seed, part in enumerate(["train", "test"]):
+        write_identities(tmp_path / "data" / part, 4, 6, seed=seed)
+    run(*COMMAND, *arguments(tmp_path / "data", tmp_path / "run", "--iterations", 2), env=release)
+    assert "trained on this" in refusal("calibrate", tmp_path / "run", tmp_path / "data")

@@ -78,6 +78,7 @@ def several(kind: Kind) -> Kind:
 FLAG = Kind("true or false", lambda value: _require(isinstance(value, bool), value))
 TEXT = Kind("text", lambda value: _require(isinstance(value, str), value))
 PATH = Kind("a path", lambda value: TEXT.convert(os.fspath(value)))
+OUTPUT = Kind("a path", lambda value: _require(bool(PATH.convert(value)), PATH.convert(value)))  # "" would mean "."
 
 
 def option(kind: Kind, default: Any = dataclasses.MISSING, help: str = "", *, metavar: str = "") -> Any:

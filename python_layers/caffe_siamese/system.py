@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from typing import Any
+from typing import IO, Any
 
 
 def count_cores() -> int:
@@ -16,3 +16,8 @@ def progress_bar(title: str, total: int) -> Any:
     from tqdm import tqdm
 
     return tqdm(desc=title, total=total, unit="", delay=1, leave=False, disable=None)
+
+
+def path_of(file: IO[bytes]) -> str:
+    """A path by which Caffe can open a nameless temporary file. Not even `kill -9` leaves one of those behind."""
+    return f"/proc/self/fd/{file.fileno()}"

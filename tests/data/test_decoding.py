@@ -14,8 +14,9 @@ from PIL import Image
 
 import caffe_siamese_tools as siamese
 import support
+from caffe_siamese.data import decoding
 from caffe_siamese.data.cache import ImageCache, map_saved
-from caffe_siamese.data.decoding import decode_as_caffe, decode_as_viewer
+from caffe_siamese.data.decoding import decode_as_caffe
 from caffe_siamese.data.formats import open_dataset
 from caffe_siamese.data.headers import read_header, shown_size
 from caffe_siamese.data.messages import read_mean_file
@@ -38,6 +39,10 @@ from support_images import (
 )
 
 GREY = photo((40, 60))[..., 0].copy()
+
+
+def decode_as_viewer(*arguments, **options):
+    return decoding.decode_as_viewer(*arguments, **options).pixels
 
 
 def load(data, *settings, **more):
@@ -99,7 +104,7 @@ def test_an_image_is_read_over_the_range_that_it_states(data):
 
 
 @pytest.mark.parametrize("suffix", [".png", ".tif"])
-@pytest.mark.parametrize("bits", [10, 12])
+@pytest.mark.parametrize("bits", [10, 12, 14])
 def test_deep_data_of_no_stated_range_wants_its_depth(suffix, bits):
     data = encoded(deepened(photo((40, 60)), 2**bits - 1), suffix)
     with pytest.raises(InputError, match="does not state their range; give --bit-depth"):
@@ -172,8 +177,8 @@ def test_a_mean_file_must_have_the_images_shape(tmp_path, shape):
 
 
 def test_images_are_decoded_once_until_a_file_changes(tmp_path, monkeypatch):
-    data, loads, real = support.write_identities(tmp_path / "data", 2, 3), [], Resizing.load
-    monkeypatch.setattr(Resizing, "load", lambda *arguments: loads.append(arguments[2]) or real(*arguments))
+    data, loads, real = support.write_identities(tmp_path / "data", 2, 3), [], Resizing.load_picture
+    monkeypatch.setattr(Resizing, "load_picture", lambda *arguments: loads.append(arguments[2]) or real(*arguments))
 
     def cache():
         return ImageCache(open_dataset(str(data)), Resizing(3, 8, 8))
@@ -188,3 +193,27 @@ def test_images_are_decoded_once_until_a_file_changes(tmp_path, monkeypatch):
     assert sorted(loads) == list(range(6))
     support.write_image(data / "person0/00.png", np.zeros((5, 5), np.uint8))
     assert cache().decoded not in saved and not cache().take(np.arange(1)).any()
+
+
+def test_a_hot_pixel_does_not_hide_the_depth():
+    deep = deepened(GREY, 4095)
+    deep[0, 0] = 65535
+    with pytest.raises(InputError, match="--bit-depth"):
+        decode_as_viewer(encoded(deep))
+    np.testing.assert_array_equal(decode_as_viewer(encoded(deep), 12)[1:], GREY[1:])
+
+
+def test_a_dark_speck_does_not_hide_white_ink_and_paper_is_not_ink():
+    drawing, page = (
+        ink((255, 255, 255), strokes()),
+        np.dstack([*[255 - strokes(pen=1)] * 3, np.full((40, 60), 255, np.uint8)]),
+    )
+    drawing[0, 0], page[:3, :, 3] = (0, 0, 0, 255), 0
+    np.testing.assert_allclose(decode_as_viewer(by_pillow(drawing, "PNG")), flattened(drawing, "black"), atol=1)
+    np.testing.assert_allclose(decode_as_viewer(by_pillow(page, "PNG")), flattened(page, "white"), atol=1)
+
+
+def test_a_transparent_avif():
+    pytest.importorskip("PIL.AvifImagePlugin", reason="this Pillow cannot write one")
+    found = decode_as_viewer(by_pillow(ink((0, 0, 0), strokes()), "AVIF", quality=100))
+    np.testing.assert_allclose(found[..., 0], 255 - strokes(), atol=3)

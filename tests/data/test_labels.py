@@ -51,7 +51,15 @@ def test_a_split_is_taken_as_one(tmp_path, train, test):
 
 
 @pytest.mark.parametrize(
-    "folders", [("query/ann", "gallery/ann"), ("ann/train", "ann/test"), ("x/train/ann", "x/test/ann")]
+    "folders",
+    [
+        ("query/ann", "gallery/ann"),
+        ("ann/train", "ann/test"),
+        ("faces_train/ann", "faces_test/ann"),
+        ("train2017/ann", "val2017/ann"),
+        ("train/ann", "holdout/ann"),
+        ("x/train/ann", "x/test/ann"),
+    ],
 )
 def test_one_identity_in_two_parts_is_refused_by_name(tmp_path, folders):
     with pytest.raises(InputError, match=" and ".join(sorted(folders))):
@@ -59,7 +67,13 @@ def test_one_identity_in_two_parts_is_refused_by_name(tmp_path, folders):
 
 
 @pytest.mark.parametrize(
-    "folders", [("Greek/character01", "Latin/character01"), ("Dev", "Val", "Val_Kilmer"), ("bus", "train")]
+    "folders",
+    [
+        ("Greek/character01", "Latin/character01"),
+        ("Dev", "Val", "Val_Kilmer"),
+        ("bus", "train"),
+        ("Dev_Patel/1", "Val_Kilmer/1"),
+    ],
 )
 def test_other_folders_are_identities(tmp_path, folders):
     assert open_dataset(tree(tmp_path, *(f"{folder}/1.jpg" for folder in folders))).identities == list(folders)
@@ -81,8 +95,8 @@ def test_a_label_that_dwarfs_the_others_must_be_explained(sizes):
 
 
 def test_so_must_a_label_named_like_a_catch_all():
-    with pytest.raises(InputError, match="label 'Unknown'"):
-        refuse_catch_all(dataclasses.replace(dataset_of([3, 3]), identities=["ann", "Unknown"]), ReadOptions())
+    with pytest.raises(InputError, match="label 'Unknown person'"):
+        refuse_catch_all(dataclasses.replace(dataset_of([3, 3]), identities=["ann", "Unknown person"]), ReadOptions())
 
 
 def test_a_missing_value_may_be_declared_an_identity(tmp_path):

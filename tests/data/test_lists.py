@@ -83,6 +83,7 @@ def test_where_paths_start(tmp_path, faces):
         ("a.jpg 1\nb.jpg 1 # blurred", ": cannot tell which column"),
         ("a.jpg b.jpg 1\na.jpg c.jpg 0\nb.jpg c.jpg -1", ":3: found both 0 and -1"),
         ("a.jpg 1\nb.jpg 1\na.jpg 2", ":3: .*another label on line 1"),
+        ("4,a.jpg\n#5,b.jpg", ":2: a label or a comment"),
         ("a.jpg ann\nb.jpg Ann", ":2: .*differ only in case"),
         ("a.jpg b.jpg 1\na.jpg c.jpg 2", ":2: .*wanted 0"),
         ("a.jpg b.jpg 1\nc.jpg 1", ":2: .*on every line"),
@@ -129,6 +130,8 @@ def table(header, line):
         ("path label light", "{path} {number} {cam}"),
         ("", "{path},{number},{who}"),
         ("", "{path} {who} train"),
+        ("path,user_id,label", "{path},{who},{cam}"),
+        ("path name pose", "{path} {who} {cam}x"),
     ],
 )
 def test_the_columns_of_paths_and_labels_are_found(tmp_path, header, line):
@@ -142,6 +145,7 @@ def test_the_columns_of_paths_and_labels_are_found(tmp_path, header, line):
     ("header", "line", "choice"),
     [
         ("", "{path} {number} {cam}", "2"),
+        ("path,id,class", "{path},{who},{cam}", "id"),
         ("", "{path} {who} {cam}x", "2"),
         ("file,Animal,light", "{path},{who},{cam}", "animal"),
     ],
@@ -162,7 +166,7 @@ def test_names_with_spaces_stay_whole_and_tabs_may_line_a_column_up(tmp_path):
     assert named(read(tmp_path, "\n".join(path + "\t" * (8 - len(path)) + who for path, who in rows))) == rows
 
 
-@pytest.mark.parametrize("missing", ["-1", "-1.0", "NA", "#N/A", "#REF!", "NaN", ""])
+@pytest.mark.parametrize("missing", ["-1", "-1.0", "NA", "#N/A", "#REF!", "NaN", "NONE", "\\N", ""])
 @pytest.mark.parametrize("line", ["{0} {1}", "{0},{1}", "{1},{0}", "{1}\t{0}"])
 def test_a_missing_label_is_no_identity(tmp_path, missing, line):
     rows = [(f"{n}.jpg", label) for n, label in enumerate([missing, "7", "7", missing, "8", missing])]
@@ -173,21 +177,39 @@ def test_a_missing_label_is_no_identity(tmp_path, missing, line):
 @pytest.mark.parametrize(
     ("header", "same", "different", "options", "assumed"),
     [
-        ("a,b,label", 1, 0, {}, True),
-        ("", 1, -1, {}, True),
-        ("a,b,same_or_different", "yes", "no", {}, True),
-        ("a,b,is_same", 1, 0, {}, False),
-        *((f"a,b,{name}", 0, 1, {}, False) for name in ("forged", "Is Different", "mismatch", "not_same", "impostor")),
-        ("a,b,forged", "genuine", "forged", {}, False),
-        ("", 0, 1, {"same_flag": 0}, False),
-        ("a,b,forged", 1, 0, {"same_flag": 1}, False),
+        ("a,b,label", 1, 0, {}, 1),
+        ("", 1, -1, {}, 1),
+        ("a,b,same_or_different", "yes", "no", {}, 1),
+        ("a,b,is_same", 1, 0, {}, 1),
+        *(
+            (f"a,b,{name}", 0, 1, {}, 0)
+            for name in (
+                "not_genuine",
+                "unmatched",
+                "is_not_the_same",
+                "forged",
+                "Is Different",
+                "mismatch",
+                "not_same",
+                "impostor",
+            )
+        ),
+        ("a,b,forged", "genuine", "forged", {}, None),
+        ("", 0, 1, {"same_flag": 0}, None),
+        ("a,b,forged", 1, 0, {"same_flag": 1}, None),
     ],
 )
 def test_what_a_flag_means(tmp_path, header, same, different, options, assumed):
     dataset = read(tmp_path, f"{header}\na.jpg,b.jpg,{same}\na.jpg,c.jpg,{different}", **options)
-    assert (dataset.pairs[:, 2].tolist(), dataset.flags_assumed) == ([1, 0], assumed)
+    assert (dataset.pairs[:, 2].tolist(), dataset.guessed_same_flag) == ([1, 0], assumed)
 
 
 def test_the_flags_are_found_among_other_columns(tmp_path):
     text = ",fold,a,b,target,score\n0,1,a.jpg,b.jpg,0,0.3\n1,1,a.jpg,c.jpg,1,0.5\n2,2,b.jpg,d.jpg,0,0.1"
     assert read(tmp_path, text).pairs.tolist() == [[0, 1, 0], [0, 2, 1], [1, 3, 0]]
+
+
+@pytest.mark.parametrize("text", ["path,camera\na.jpg,1\nb.jpg,1\nc.jpg,2", "a.jpg train\nb.jpg train\nc.jpg test"])
+def test_cameras_and_parts_are_no_identities(tmp_path, text):
+    assert not hasattr(read(tmp_path, text), "labels")
+    assert read(tmp_path, text, label_column="2").count_pairs() == (1, 2)

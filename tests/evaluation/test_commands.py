@@ -81,8 +81,10 @@ def test_lfw_protocol_reads_each_image_once(trained, faces, tmp_path, monkeypatc
         support.write_image(tmp_path / name / f"{name}_{shot:04}.jpg", cv2.imread(str(faces / name / f"{shot:02}.png")))
     pairs = tmp_path / "pairs.txt"
     pairs.write_text("10\t1\n" + "".join(f"person0\t1\t{n}\nperson0\t1\tperson1\t{n}\n" for n in range(2, 12)))
-    loads, load = [], Preprocessing.load
-    monkeypatch.setattr(Preprocessing, "load", lambda *arguments: loads.append(arguments[2]) or load(*arguments))
+    loads, load = [], Preprocessing.load_picture
+    monkeypatch.setattr(
+        Preprocessing, "load_picture", lambda *arguments: loads.append(arguments[2]) or load(*arguments)
+    )
     folds = evaluate(trained, tmp_path, "--pairs", pairs)["folds"]
     assert (len(folds["accuracies"]), sorted(loads)) == (10, list(range(21)))
     assert folds["mean"] > 0.8

@@ -4,14 +4,15 @@ import json
 import shutil
 
 import cv2
-import numpy as np
 import pytest
 
 import caffe_siamese_tools as siamese
+from caffe_siamese.data.fingerprints import found_in
 from caffe_siamese_tools.run.folder import RunFolder
 from caffe_siamese_tools.run.seen import stored_seen
 from caffe_siamese_tools.system.pycaffe import caffe
 from support import cli, edit, refusal, write_identities, write_image
+from support_images import photo
 
 
 @pytest.fixture
@@ -128,7 +129,7 @@ def test_only_the_latest_calibration_counts_as_seen(run, strangers, tmp_path):
 def test_the_shipped_files_hold_no_record_of_images(trained):
     assert set(json.loads((trained / "model.json").read_text())["threshold"]) == {"distance", "far"}
     seen = stored_seen(RunFolder(trained))
-    assert (len(seen.trained), len(seen.validated), len(np.intersect1d(seen.trained, seen.validated))) == (60, 12, 0)
+    assert (len(seen.trained), len(seen.validated), found_in(seen.trained, seen.validated).sum()) == (60, 12, 0)
 
 
 def test_a_net_that_would_train_on_the_validation_data_is_refused(faces, tmp_path):
@@ -143,3 +144,26 @@ def test_a_run_inherits_what_its_starting_weights_have_seen(trained, faces, stra
     model = siamese.train(strangers, tmp_path / "run", test=faces, **start)
     assert model.metrics["images"] == 12
     assert "trained on this" in refusal("calibrate", tmp_path / "run", faces)
+
+
+def test_so_it_does_if_it_resizes_otherwise_or_the_solver_names_the_weights(trained, faces, strangers, tmp_path):
+    weights, small = trained / "model.caffemodel", {"size": (22, 18), "resize": "linear"}
+    assert siamese.load(trained / "deploy.prototxt", weights=weights, **small).evaluate(faces)["seen_images"] == 72
+    assert (
+        siamese.train(strangers, tmp_path / "a", test=faces, weights=weights, iterations=1, **small).metrics["images"]
+        == 12
+    )
+    with open(siamese.generate(strangers, tmp_path / "b", test=faces, iterations=1), "a") as solver:
+        solver.write(f'weights: "{weights}"')
+    assert siamese.train(strangers, tmp_path / "b", test=faces, iterations=1).metrics["images"] == 12
+
+
+def test_a_large_jpeg_and_its_lossless_copy_are_one_image(tmp_path):
+    for number in range(40):
+        folder = "photos" if number < 20 else "others"
+        write_image(tmp_path / f"{folder}/{number % 4}/{number}.jpg", photo((600 + 7 * number, 811), number))
+    model = siamese.train(tmp_path / "photos", tmp_path / "run", iterations=1, size=32)
+    assert stored_seen(RunFolder(tmp_path / "run")).trained["was_reduced"].all()
+    assert model.evaluate(disguised(tmp_path / "photos", tmp_path / "copy"))["seen_images"] == 20
+    figures = model.evaluate(disguised(tmp_path / "others", tmp_path / "new"))
+    assert (figures["images"], figures["seen_images"]) == (20, 0)

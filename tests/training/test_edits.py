@@ -239,3 +239,11 @@ def test_the_shipped_weights_are_the_running_average(faces, tmp_path):
         latest = solver.net.params["feat"][0].data.astype(float)
         average += min(1, 10 / step) * (latest - average)  # it reaches back over a tenth of the steps
     assert best > 10 and np.abs(shipped["feat"][0] - average).max() < 0.02 * np.abs(latest - average).max()
+
+
+def test_batch_statistics_pinned_in_the_train_net_do_not_reach_the_model(faces, tmp_path):
+    words = generated(faces, tmp_path, "--backbone", "convnet", "--iterations", 2)
+    edit(tmp_path / "train.prototxt", "batch_norm_param {", "batch_norm_param { use_global_stats: false")
+    cli(*words)
+    model, images = siamese.load(tmp_path), sorted(faces.glob("*/00.png"))
+    np.testing.assert_allclose(model.embed(images[:1])[0], model.embed(images)[0], atol=1e-5)

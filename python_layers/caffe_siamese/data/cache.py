@@ -13,6 +13,7 @@ from typing import Callable, Iterator, Sequence, TypeVar
 import numpy as np
 
 from caffe_siamese.data.dataset import ImageSet, Store
+from caffe_siamese.data.fingerprints import FINGERPRINT, fingerprint
 from caffe_siamese.data.preprocessing import Resizing
 from caffe_siamese.errors import InputError
 from caffe_siamese.options import part_of
@@ -23,11 +24,6 @@ DEFAULT_MB = 1024
 _MOST_FAULTS = 5
 _MOST_THREADS = 16  # each holds one image at its full size
 _WORTH_THREADS = 2e-4  # seconds an image; in quicker ones, threads would only wait for Python's lock
-
-
-def fingerprint(pixels: np.ndarray) -> int:
-    """A number that two loaded images share only if the net cannot tell them apart. Runs store it."""
-    return int.from_bytes(hashlib.sha256(pixels.tobytes()).digest()[:8], "little")
 
 
 def map_images(job: Callable[[int], T], items: Sequence[int]) -> Iterator[T]:
@@ -99,17 +95,17 @@ class ImageCache:
 def _decode_all(key: str, store: Store, count: int, resizing: Resizing, megabytes: int) -> Decoded:
     shape = resizing.height, resizing.width, resizing.channels
     kept = np.empty((min(count, megabytes * 2**20 // int(np.prod(shape))), *shape), np.uint8)
-    fingerprints = np.empty(count, np.uint64)
+    fingerprints = np.empty(count, FINGERPRINT)
 
     def decode(item: int) -> str | None:
         """Returns what is wrong with the image."""
         try:
-            pixels = resizing.load(store, item)
+            picture = resizing.load_picture(store, item)
         except InputError as error:
             return str(error)
-        fingerprints[item] = fingerprint(pixels)
+        fingerprints[item] = fingerprint(*picture)
         if item < len(kept):
-            kept[item] = pixels
+            kept[item] = picture.pixels
         return None
 
     faults = []

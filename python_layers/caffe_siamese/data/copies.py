@@ -7,18 +7,13 @@ from dataclasses import replace
 import numpy as np
 
 from caffe_siamese.data.dataset import NO_IDENTITY, Dataset, LabelledSet, PairSet
+from caffe_siamese.data.fingerprints import find_originals
 from caffe_siamese.errors import counted
-
-
-def _originals(fingerprints: np.ndarray) -> np.ndarray:
-    """For each image, the first that looks the same, which is mostly itself."""
-    _, first, kinds = np.unique(fingerprints, return_index=True, return_inverse=True)
-    return first[kinds]
 
 
 def once_per_identity(dataset: LabelledSet, fingerprints: np.ndarray) -> LabelledSet:
     """Leave out an image if its identity already has a copy of it, or if it has no identity and a copy has one."""
-    originals = _originals(fingerprints)
+    originals = find_originals(fingerprints)
     keep = np.zeros(len(dataset), bool)
     keep[np.unique(originals * (len(dataset.identities) + 1) + dataset.labels, return_index=True)[1]] = True
     is_known = dataset.labels != NO_IDENTITY
@@ -34,9 +29,9 @@ def once_per_identity(dataset: LabelledSet, fingerprints: np.ndarray) -> Labelle
 def without_copies(dataset: Dataset, fingerprints: np.ndarray) -> Dataset:
     """Each image once, so that no split can have it on both sides. One that has two identities is left out."""
     if isinstance(dataset, PairSet):
-        return _merged(dataset, _originals(fingerprints))
+        return _merged(dataset, find_originals(fingerprints))
     single = once_per_identity(dataset, fingerprints)
-    originals = _originals(fingerprints[np.isin(dataset.items, single.items)])
+    originals = find_originals(fingerprints[np.isin(dataset.items, single.items)])
     disputed = np.bincount(originals)[originals] > 1
     if not disputed.any():
         return single

@@ -75,7 +75,8 @@ def _dataset(
         raise InputError(f"{source}: found pairs with the label {max(labels, key=abs)}, wanted 0 or 1")
     items = np.arange(2 * len(keys))
     same = np.equal(labels, 0 if options.same_flag == 0 else 1)
-    return PairSet(source, store, items, (), np.column_stack([items.reshape(-1, 2), same]), options.same_flag is None)
+    guessed = 1 if options.same_flag is None else None
+    return PairSet(source, store, items, (), np.column_stack([items.reshape(-1, 2), same]), guessed)
 
 
 def is_lmdb(path: Path) -> bool:

@@ -101,7 +101,7 @@ class PairSet(ImageSet):
     """Only the listed pairs count."""
 
     pairs: np.ndarray  # rows of (image, image, 1 if same)
-    flags_assumed: bool = False  # nothing in the source says that its 1 means same
+    guessed_same_flag: int | None = None  # the flag that was taken for same, unless the user or its words said so
 
     def with_pairs(self, keep: np.ndarray) -> PairSet:
         """The pairs that `keep` selects, and just their images."""

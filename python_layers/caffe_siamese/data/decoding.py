@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import cv2
 import numpy as np
 from PIL import ImageOps
@@ -10,11 +12,16 @@ from caffe_siamese.data.headers import Header, has_transparency, read_header, st
 from caffe_siamese.errors import InputError
 
 MAX_PIXELS = 2**28  # 268 million; the largest sensors in cameras and phones have about 200
-_DARK = 2**12  # a 16-bit image with nothing brighter than this most likely holds 10 or 12 bits
-_PALE = 224  # an image with nothing darker than this cannot be seen on white
+_DARK = 2**14  # a 16-bit image with nothing brighter than this most likely holds 10 to 14 bits
+_PALE = 224  # a pixel that is no darker than this cannot be seen on white
 _OVERSAMPLING = 4  # a reduced JPEG keeps at least this many pixels, along each side, for each one that is wanted
 _REDUCTIONS = {8: cv2.IMREAD_REDUCED_COLOR_8, 4: cv2.IMREAD_REDUCED_COLOR_4, 2: cv2.IMREAD_REDUCED_COLOR_2}
 _DAMAGED = "cannot be decoded: it is damaged, or not an image that OpenCV reads"
+
+
+class Picture(NamedTuple):
+    pixels: np.ndarray
+    was_reduced: bool = False
 
 
 def decode_as_caffe(data: bytes, color: bool) -> np.ndarray:
@@ -23,19 +30,25 @@ def decode_as_caffe(data: bytes, color: bool) -> np.ndarray:
     return _decode(data, cv2.IMREAD_COLOR if color else cv2.IMREAD_GRAYSCALE)
 
 
-def decode_as_viewer(data: bytes, bit_depth: int | None = None, wanted_side: int | None = None) -> np.ndarray:
+def decode_as_viewer(data: bytes, bit_depth: int | None = None, wanted_side: int | None = None) -> Picture:
     """BGR or grey, whichever the file is: turned as EXIF says, over its whole range, and on a background.
 
     If the caller will shrink it to `wanted_side` by averaging, a JPEG's decoder does a part of that, far sooner.
     """
     header = _checked_header(data)
+    if flags := _reduction(header, wanted_side):
+        return Picture(_decode(data, flags), was_reduced=True)
+    if header and has_transparency(header):
+        return Picture(_on_background(header, data, bit_depth))
+    return Picture(_opaque(header, data, bit_depth))
+
+
+def _reduction(header: Header | None, wanted_side: int | None) -> int | None:
     if header and header.format == "JPEG" and wanted_side:
         for factor, flags in _REDUCTIONS.items():
             if min(header.size) >= factor * _OVERSAMPLING * wanted_side:
-                return _decode(data, flags)
-    if header and has_transparency(header):
-        return _on_background(header, data, bit_depth)
-    return _opaque(header, data, bit_depth)
+                return flags
+    return None
 
 
 def _checked_header(data: bytes) -> Header | None:
@@ -73,7 +86,8 @@ def _white_of(pixels: np.ndarray, stated: int | None, bit_depth: int | None) -> 
     """The value that stands for white."""
     if pixels.dtype == np.uint8 and not stated:
         return 255
-    brightest = pixels.max()
+    lit = pixels[pixels > 0]
+    brightest = np.percentile(lit, 99.9) if lit.size else 0  # a sensor's few hot pixels say nothing of the range
     if stated and brightest <= stated:  # beyond it, the samples were already stretched, as PNG's standard asks
         return stated
     if pixels.dtype == np.uint8:
@@ -103,4 +117,8 @@ def _on_background(header: Header, data: bytes, bit_depth: int | None) -> np.nda
     alpha = cv2.merge([rgba[..., 3]] * 3) if colors.ndim == 3 else np.ascontiguousarray(rgba[..., 3])
     on_black = cv2.multiply(colors, alpha, scale=1 / 255)
     on_white = cv2.add(on_black, 255 - alpha)
-    return on_black if on_white.min() >= _PALE and on_black.max() >= 255 - _PALE else on_white
+    on_either = np.atleast_3d(on_black).max(axis=2) > 255 - _PALE, np.atleast_3d(on_white).min(axis=2) < _PALE
+    seen_on_black, seen_on_white = map(np.count_nonzero, on_either)
+    # A page with a transparent margin is pale too, but its white is paper and not ink.
+    is_ink = not seen_on_white or seen_on_black < alpha.shape[0] * alpha.shape[1] / 2
+    return on_black if is_ink and seen_on_black > 10 * seen_on_white else on_white

@@ -19,6 +19,11 @@ _PART = re.compile(
     r"(?:[_ -]?(?:set|data|images))?",
     re.IGNORECASE,
 )
+_MAIN_PART_WORD = re.compile(r"(?<![a-z])(train(ing|val)?|test(ing)?|gallery)(set|data)?(?![a-z])", re.IGNORECASE)
+_PART_WORD = re.compile(
+    rf"{_MAIN_PART_WORD.pattern}|(?<![a-z])(val(id(ation)?)?|dev|eval(uation)?|hold_?out|query|probes?)(set|data)?(?![a-z])",
+    re.IGNORECASE,
+)
 
 
 def part_named(name: str) -> str | None:
@@ -38,13 +43,19 @@ def split_parts(folder: str) -> dict[str, str]:
 
 def refuse_identities_in_parts(dataset: LabelledSet) -> None:
     """Stop where `query/ann` and `gallery/ann`, or `ann/train` and `ann/test`, would count as two identities."""
-    first_found: dict[str, str] = {}
+    found: dict[str, list[str]] = {}
     for name in dataset.identities:
-        steps = name.split("/")
-        pattern = "/".join("*" if part_named(step) else step for step in steps)
-        if len(steps) > 1 and first_found.setdefault(pattern, name) != name:
+        if "/" in name and _PART_WORD.search(name):
+            found.setdefault("/".join("*" if _PART_WORD.search(step) else step for step in name.split("/")), []).append(
+                name
+            )
+    for names in found.values():
+        # Val_Kilmer/1 and Dev_Patel/1 are no split.
+        if len(names) > 1 and any(
+            _MAIN_PART_WORD.search(name) or all(map(part_named, name.split("/")[:-1])) for name in names
+        ):
             raise InputError(
-                f"{dataset.source}: the folders {first_found[pattern]} and {name} look like one identity in two parts "
+                f"{dataset.source}: the folders {names[0]} and {names[1]} look like one identity in two parts "
                 "of a split; give one part, or a list, or --label-pattern"
             )
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import io
 import re
+from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 from PIL import (
@@ -20,7 +22,7 @@ from PIL import (
 Header = Any  # a Pillow image that has not been loaded
 
 # Named one by one, since `Image.open` has a limit on size of its own, which is below that of some cameras.
-_FORMATS = (
+_FORMATS: tuple[Any, ...] = (
     JpegImagePlugin.JpegImageFile,
     PngImagePlugin.PngImageFile,
     PpmImagePlugin.PpmImageFile,
@@ -30,6 +32,8 @@ _FORMATS = (
     Jpeg2KImagePlugin.Jpeg2KImageFile,
     GifImagePlugin.GifImageFile,
 )
+if find_spec("PIL.AvifImagePlugin"):  # from Pillow 11.2 on
+    _FORMATS += (import_module("PIL.AvifImagePlugin").AvifImageFile,)
 _WIDTH, _HEIGHT, _ORIENTATION, _LARGEST_SAMPLE = 256, 257, 274, 281  # TIFF's and EXIF's tags
 _NETPBM = re.compile(rb"P[2356](?:(?:\s|#[^\n]*\n)+(\d+)){3}")  # the third number is the value of white
 
@@ -49,9 +53,10 @@ def read_header(data: bytes) -> Header | None:
 def shown_size(header: Header) -> tuple[int, int]:
     """The height and width, once the image is turned as it says."""
     width, height = header.size
+    orientation = header.getexif().get(_ORIENTATION) if header.format == "JPEG" else None
     if header.format == "TIFF":  # only some versions of Pillow turn its size
-        width, height = header.tag_v2[_WIDTH], header.tag_v2[_HEIGHT]
-    is_on_its_side = header.format in ("JPEG", "TIFF") and header.getexif().get(_ORIENTATION) in (5, 6, 7, 8)
+        width, height, orientation = map(header.tag_v2.get, (_WIDTH, _HEIGHT, _ORIENTATION))
+    is_on_its_side = orientation in (5, 6, 7, 8)
     return (width, height) if is_on_its_side else (height, width)
 
 

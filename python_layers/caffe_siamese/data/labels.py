@@ -15,9 +15,14 @@ from caffe_siamese.data.options import ReadOptions
 from caffe_siamese.errors import InputError, counted, first_few
 
 # How data sets, spreadsheets, R and pandas write a missing value. The case matters, since Na and Nan are names.
-MISSING = {"", "-1", "-", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", "none"}
-MISSING |= {"#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"}
-_CATCH_ALL = re.compile(r"unknowns?|unidentified|unlabell?ed|unsorted|others?|misc|junk|distractors?", re.IGNORECASE)
+MISSING = {"", "-1", "-", "?", "NA", "N/A", "n/a", "n.a.", "N.A.", "<NA>", "NaN", "nan", "NAN", "\\N"}
+MISSING |= {"NULL", "Null", "null", "NONE", "None", "none"}
+MISSING |= {"#N/A", "#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"}
+_CATCH_ALL = re.compile(
+    r"(unknowns?|unidentified|unlabell?ed|unsorted|others?|misc|miscellaneous|junk|distractors?|strangers?|nobody)"
+    r"([_ -][a-z]+)?",  # unknown_person, but not unknown_17, which is somebody
+    re.IGNORECASE,
+)
 _WHOLE_NUMBER = re.compile(r"([+-]?\d{1,30})(\.0*)?")
 _EXPONENT_FORM = re.compile(r"[+-]?\d(\.\d{1,30})?[eE]\+\d\d")  # as NumPy's savetxt writes every number
 

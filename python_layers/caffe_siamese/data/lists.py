@@ -17,11 +17,12 @@ from caffe_siamese.data.tables import Column, Table, read_table
 from caffe_siamese.data.text import system_path
 from caffe_siamese.errors import InputError, first_few
 
-_LABEL_NAME = re.compile(r"(label|identity|class|person|subject|individual|writer|p|target)[_ -]?(id|name)?", re.I)
+_IDENTITY_NAME = re.compile(r"(identity|person|subject|individual|user|writer|signer|p)[_ -]?(id|name)?", re.I)
+_LABEL_NAME = re.compile(r"(label|class|target)[_ -]?(id|name)?|id|name", re.I)
 _OTHER_NAME = re.compile(r"(cam|camera|split|fold|session|width|height|date|time|age|sex|gender)[_ -]?(id)?", re.I)
 _MEANS_SAME = re.compile(r"same|match|genuine|similar|positive", re.I)
 _MEANS_DIFFERENT = re.compile(
-    r"diff\w*|forg\w*|impost\w*|fake|negative|(not?n?|mis|dis)[_ -]?(same|match|similar)", re.I
+    rf"diff\w*|forg\w*|impost\w*|fake|negative|(not?n?|mis|dis|un)[_ -]?((the|a)[_ -])?({_MEANS_SAME.pattern})", re.I
 )
 _FLAGS = {"1": 1, "true": 1, "yes": 1, "0": 0, "-1": 0, "false": 0, "no": 0}
 _VERDICTS = {"same": 1, "match": 1, "genuine": 1, "different": 0, "mismatch": 0, "forged": 0, "impostor": 0}
@@ -33,7 +34,8 @@ def read_list(source: str, options: ReadOptions) -> ImageSet:
     if len(table.paths) > 1:
         return listed_pairs(table, options)
     images, row_images = listed_images(table, options)
-    if not table.columns or options.label_pattern:
+    could_label = options.label_column or not all(map(_is_something_else, table.columns))
+    if not could_label or options.label_pattern:
         return images
     row_labels, identities = number_labels(label_column(table, options).cells, table.where)
     first_rows = np.unique(row_images, return_index=True)[1]
@@ -62,18 +64,20 @@ def listed_images(table: Table, options: ReadOptions) -> tuple[ImageSet, np.ndar
 
 def label_column(table: Table, options: ReadOptions) -> Column:
     """The header may name it. Else it is the one that groups the rows; columns that group them alike are as good."""
-    columns = [column for column in table.columns if _LABEL_NAME.fullmatch(column.name)]
+    columns = [column for column in table.columns if _IDENTITY_NAME.fullmatch(column.name)]
     if len(table.columns) > 1 and len(columns) != 1:
-        groupings = {_grouping(column.cells): column for column in reversed(table.columns) if _may_label(column)}
-        columns = list(groupings.values())
+        grouping = [
+            column
+            for column in table.columns
+            if 1 < len(set(column.cells)) < len(column.cells) and not _is_something_else(column)
+        ]
+        named = [column for column in grouping if _LABEL_NAME.fullmatch(column.name)]
+        columns = list({_grouping(column.cells): column for column in reversed(named or grouping)}.values())
     return _one_of(columns or table.columns, table, options, "identities")
 
 
-def _may_label(column: Column) -> bool:
-    values = set(column.cells)
-    return 1 < len(values) < len(column.cells) and not (
-        _OTHER_NAME.fullmatch(column.name) or all(map(part_named, values))
-    )
+def _is_something_else(column: Column) -> bool:
+    return bool(_OTHER_NAME.fullmatch(column.name)) or all(map(part_named, set(column.cells)))
 
 
 def _grouping(cells: Sequence[str]) -> tuple[int, ...]:
@@ -125,8 +129,8 @@ def listed_pairs(table: Table, options: ReadOptions) -> PairSet:
         if (same_flag, options.same_flag) == (0, None)
         else ()
     )
-    assumed = same_flag is None and flags[0] in _FLAGS
-    return PairSet(table.source, images.store, images.items, notes, pairs, assumed)
+    is_guess = options.same_flag is None and flags[0] in _FLAGS
+    return PairSet(table.source, images.store, images.items, notes, pairs, int(same_flag != 0) if is_guess else None)
 
 
 def _same_flag_named(header: str) -> int | None:

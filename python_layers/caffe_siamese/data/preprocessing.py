@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from caffe_siamese.data.dataset import Store
-from caffe_siamese.data.decoding import decode_as_caffe, decode_as_viewer
+from caffe_siamese.data.decoding import Picture, decode_as_caffe, decode_as_viewer
 from caffe_siamese.errors import InputError
 from caffe_siamese.options import choice, integer, number, option, several
 
@@ -29,24 +29,30 @@ class Resizing:
 
     def load(self, store: Store, item: int) -> np.ndarray:
         """The image decoded and resized: uint8, H x W x C."""
-        pixels = self.decoded(store, item)
+        return self.load_picture(store, item).pixels
+
+    def load_picture(self, store: Store, item: int) -> Picture:
+        pixels, was_reduced = self._decode(store, item)
         if pixels.ndim == 3 and self.channels == 1:
             pixels = cv2.cvtColor(pixels, cv2.COLOR_BGR2GRAY)
         if pixels.shape[:2] != (self.height, self.width):
             pixels = self._resized(pixels)
         if pixels.ndim == 2 and self.channels == 3:
             pixels = cv2.cvtColor(pixels, cv2.COLOR_GRAY2BGR)
-        return pixels.reshape(self.height, self.width, self.channels)
+        return Picture(pixels.reshape(self.height, self.width, self.channels), was_reduced)
 
     def decoded(self, store: Store, item: int) -> np.ndarray:
         """The image in its own proportions: H x W, or H x W x 3 in BGR order."""
+        return self._decode(store, item).pixels
+
+    def _decode(self, store: Store, item: int) -> Picture:
         image = store.fetch(item)
         if not isinstance(image, bytes):
-            return image
+            return Picture(image)
         wanted_side = max(self.height, self.width) if self.resize == "area" else None
         try:
             if self.decode == "caffe":
-                return decode_as_caffe(image, self.channels == 3)
+                return Picture(decode_as_caffe(image, self.channels == 3))
             return decode_as_viewer(image, self.bit_depth, wanted_side)
         except InputError as error:
             raise InputError(f"{store.where(item)}: {error}") from None

@@ -10,6 +10,7 @@ import numpy as np
 from caffe_siamese.data.cache import DEFAULT_MB, ImageCache
 from caffe_siamese.data.copies import without_copies
 from caffe_siamese.data.dataset import Dataset, ImageSet, require_both_kinds
+from caffe_siamese.data.fingerprints import found_in
 from caffe_siamese.data.formats import open_dataset
 from caffe_siamese.data.holdout import hold_out
 from caffe_siamese.data.options import ReadOptions
@@ -58,7 +59,7 @@ def each_once(selection: Selection) -> Selection:
 
 
 def without(selection: Selection, excluded: Selection) -> Selection:
-    shared = np.isin(selection.fingerprints, excluded.fingerprints)
+    shared = found_in(selection.fingerprints, excluded.fingerprints)
     if not shared.any():
         return selection
     note = f"kept out of training: {counted(int(shared.sum()), 'image')} that {excluded.dataset.source} has too"

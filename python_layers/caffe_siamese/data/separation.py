@@ -40,8 +40,9 @@ def separation(sample: PairSet, vectors: Vectors) -> float:
 
 
 def refuse_reversed_flags(dataset: PairSet, vectors: Vectors) -> None:
-    """Stop if the pairs flagged 1 are plainly the different ones, unless the user or the file has said what 1 means."""
-    if not dataset.flags_assumed:
+    """Stop if the pairs that were guessed to be same are plainly the different ones."""
+    guess = dataset.guessed_same_flag
+    if guess is None:
         return
     sample = sample_pairs(dataset, _PAIRS_TO_CHECK)
     fewest = min(sample.count_pairs())
@@ -52,12 +53,12 @@ def refuse_reversed_flags(dataset: PairSet, vectors: Vectors) -> None:
     together = folders[a] == folders[b]
     standard_error = (2 / fewest) ** 0.5
     if together[same == 0].mean() > 0.8 and together[same == 1].mean() < 0.2:
-        sign = "share a folder, and those flagged 1 do not"
+        sign = "share a folder, and the others do not"
     elif separation(sample, vectors) < -max(3.5 * standard_error, 0.3):
-        sign = "look more alike than those flagged 1"
+        sign = "look more alike than the others"
     else:
         return
     raise InputError(
-        f"{dataset.source}: its flags seem reversed: the pairs flagged 0 {sign}; "
-        "give --same-flag 0 if 0 means same, or --same-flag 1 if the flags are right"
+        f"{dataset.source}: its flags seem reversed: the pairs flagged {1 - guess} {sign}; "
+        "give --same-flag 0 if 0 means same, or --same-flag 1 if 1 does"
     )

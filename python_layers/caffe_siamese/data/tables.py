@@ -25,6 +25,7 @@ _MOST_TITLE_LINES = 1000
 _PATH_END = re.compile(rf"""(\.(?i:{"|".join(EXTENSIONS)})["']?)(?:[{SEPARATORS}]+|$)""")
 _LOOKS_LIKE_DATA = re.compile(rf"""(\.[A-Za-z]\w{{1,3}}|[/\\]\S+)["']?[{SEPARATORS}]+\d+$""")
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?])")  # a label in the first column, and no comment
+_PATH_NAME = re.compile(r"(file|image|img|photo|picture)?_?(path|name|file)?_?[12ab]?", re.IGNORECASE)
 _WORD = re.compile(rf'"[^"]*"|[^{SEPARATORS}]+')
 
 
@@ -45,21 +46,31 @@ class Table:
         return f"{self.source}:{self.lines[row]}"
 
 
-def content_lines(path: str) -> Iterator[tuple[int, str]]:
-    """Each line's number and text, but for empty rows and # comments."""
+def content_lines(path: str, comments: list[tuple[int, str]] | None = None) -> Iterator[tuple[int, str]]:
+    """Each line's number and text, but for empty rows. Those that start with # go into `comments` instead."""
     for number, line in enumerate(read_text(path, MAX_BYTES).split("\n"), 1):
         text = line.strip(_BLANK)
         if text and (text[0] != "#" or not line.lstrip().startswith("#") or _SPREADSHEET_ERROR.match(text)):
             yield number, line.strip(" \xa0")
+        elif text and comments is not None:
+            comments.append((number, text))
 
 
 def read_table(source: str, root: str, is_path: Callable[[str], bool] = is_image_name) -> Table:
     """The rows start at the first line that has a path. The line before it may be a header."""
-    lines, header = content_lines(source), ""
+    comments: list[tuple[int, str]] = []
+    lines, header = content_lines(source, comments), ""
     for number, line in itertools.islice(lines, _MOST_TITLE_LINES):
         splitter = _splitter(line, root, is_path)
         if any(map(is_path, splitter.split(line))):
-            return _table(source, itertools.chain([(number, line)], lines), header, splitter, is_path)
+            table = _table(source, itertools.chain([(number, line)], lines), header, splitter, is_path)
+            if not is_path(splitter.split(line)[0]):  # the first column may be of labels such as #5
+                for at, comment in comments:
+                    if re.match(r"#\w", comment) and any(map(is_path, splitter.split(comment)[1:])):
+                        raise InputError(
+                            f"{source}:{at}: a label or a comment? Quote the one, or put a space after the other's #"
+                        )
+            return table
         header = line
         if _LOOKS_LIKE_DATA.search(line):
             raise InputError(f"{source}:{number}: found {line[:80]!r}, wanted a path ending like .jpg or .png")
@@ -155,7 +166,9 @@ def _columns(others: list[str], path_places: list[int], header: str, splitter: _
     else:
         cells = [others]
     if not splitter.delimiter:
-        cells[-1:] = _words_as_columns(cells[-1])
+        words, after_path = _words(header), path_places[-1] + 1
+        has_header = len(words) > after_path and _PATH_NAME.fullmatch(words[after_path - 1])
+        cells[-1:] = _words_as_columns(cells[-1], len(words) - after_path if has_header else 0)
     while cells and not any(cells[-1]):
         cells.pop()
     width = len(path_places) + len(cells)
@@ -174,7 +187,7 @@ def _words(text: str) -> list[str]:
     return [_unquoted(word) for word in _WORD.findall(text)]
 
 
-def _words_as_columns(texts: list[str]) -> list[list[str]]:
+def _words_as_columns(texts: list[str], named_in_header: int) -> list[list[str]]:
     """What follows the path may be one label with spaces in it, as "Ann Lee", or several columns, as "5 cam1"."""
     words = {text: _words(text)[:MAX_COLUMNS] for text in set(texts)}
     rows = [row for row in words.values() if row]
@@ -185,7 +198,8 @@ def _words_as_columns(texts: list[str]) -> list[list[str]]:
         # Like people and cameras, and unlike first and last names, they come in most combinations.
         crossed = all_have_more and all(len(rows) >= 2 * len({row[end] for row in rows}) for end in (0, -1))
         named_parts = all_have_more and all(part_named(row[-1]) for row in rows)
-        if starts_with_number or ends_with_digit or crossed or named_parts:
+        as_in_header = all(len(row) == named_in_header for row in rows)
+        if as_in_header or starts_with_number or ends_with_digit or crossed or named_parts:
             return [list(column) for column in itertools.zip_longest(*(words[text] for text in texts), fillvalue="")]
     unquoted = {text: _unquoted(text) for text in words}
     return [[unquoted[text] for text in texts]]

@@ -33,6 +33,7 @@ class Layer(caffe.Layer):
     Options: ClassVar[type] = NoOptions
     bottoms: ClassVar[Sequence[str]]  # each form it takes, as comma-separated names
     tops: ClassVar[Sequence[str]]
+    works_in_place: ClassVar[bool] = False
     options: Any
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
@@ -43,7 +44,7 @@ class Layer(caffe.Layer):
         _check_count("bottoms", len(bottom), self.bottoms)
         _check_count("tops", len(top), self.tops)
         for index in range(len(top)):
-            if top[index] in bottom:
+            if top[index] in bottom and not self.works_in_place:
                 raise InputError(f"top {index} is also a bottom (in-place use), wanted a name of its own")
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:

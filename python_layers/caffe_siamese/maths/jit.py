@@ -18,7 +18,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 _FLAGS = {"fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy", "nogil": True}
 
 # Numba renews a cached kernel when its own file changes, but not when a kernel that it calls does.
-_SOURCES = zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
+_SOURCES = zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py"))))
 
 _INFINITY = np.float32(np.inf)
 

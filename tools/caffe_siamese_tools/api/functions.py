@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from caffe_siamese.errors import InputError
-from caffe_siamese.options import PATH, from_mapping, part_of
+from caffe_siamese.options import OUTPUT, PATH, from_mapping, part_of
 from caffe_siamese_tools.api.model import File, Model
 from caffe_siamese_tools.api.options import FOR_ANY_MODEL, ConvertOptions, GenerateOptions, LoadOptions, TrainingOptions
 from caffe_siamese_tools.model.stored import load_run
@@ -27,7 +27,7 @@ def generate(data: File, out: File, **options: Any) -> Path:
     """
     from caffe_siamese_tools.training import session
 
-    checked, folder = from_mapping(GenerateOptions, {**options, "data": data}), RunFolder(PATH.read("out", out))
+    checked, folder = from_mapping(GenerateOptions, {**options, "data": data}), RunFolder(OUTPUT.read("out", out))
     session.generate(part_of(TrainOptions, checked).absolute(), folder, checked.gpu)
     return folder.solver
 
@@ -42,7 +42,7 @@ def train(data: File, out: File, **options: Any) -> Model:
     """
     from caffe_siamese_tools.training import session
 
-    checked, folder = from_mapping(TrainingOptions, {**options, "data": data}), RunFolder(PATH.read("out", out))
+    checked, folder = from_mapping(TrainingOptions, {**options, "data": data}), RunFolder(OUTPUT.read("out", out))
     session.train(part_of(TrainOptions, checked).absolute(), folder, checked.gpu, checked.workers)
     return load(folder.path, checked.gpu)
 
@@ -85,8 +85,12 @@ def convert(net: File, out: File, **options: Any) -> Conversion:
     """
     from caffe_siamese_tools.importing import conversion
 
-    source, target, checked = PATH.read("net", net), Path(PATH.read("out", out)), from_mapping(ConvertOptions, options)
-    if target.exists() and os.path.samefile(source, target):
+    source, target, checked = (
+        PATH.read("net", net),
+        Path(OUTPUT.read("out", out)),
+        from_mapping(ConvertOptions, options),
+    )
+    if target.exists() and os.path.exists(source) and os.path.samefile(source, target):
         raise InputError(f"{target}: is the input, which is never changed; choose another --out")
     files.check_writable(target, checked.force)
     result = conversion.convert(source, checked.loss)

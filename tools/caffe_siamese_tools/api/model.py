@@ -10,9 +10,10 @@ from typing import Any, Iterable, NamedTuple, Union
 import numpy as np
 
 from caffe_siamese.data.dataset import LabelledSet
+from caffe_siamese.data.fingerprints import no_fingerprints
 from caffe_siamese.data.formats import open_dataset
 from caffe_siamese.errors import InputError
-from caffe_siamese.options import PATH, from_mapping
+from caffe_siamese.options import OUTPUT, PATH, from_mapping
 from caffe_siamese.system import count_cores
 from caffe_siamese_tools.api.options import (
     CalibrateOptions,
@@ -44,7 +45,7 @@ class Model:
 
     def __init__(self, embedder: Embedder, path: Path, folder: RunFolder | None, options: LoadOptions) -> None:
         """`path` is what was loaded, and `folder` the run that the weights come from, if any."""
-        self._embedder, self._name, self._folder, self._options = embedder, path.resolve().name, folder, options
+        self._embedder, self._path, self._folder, self._options = embedder, path.resolve(), folder, options
 
     @property
     def card(self) -> ModelCard:
@@ -81,8 +82,8 @@ class Model:
 
         model.save_embeddings("faces", out="rows.npz")
         """
-        checked, target = from_mapping(EmbedOptions, options), Path(PATH.read("out", out))
-        files.check_writable(target, checked.force)
+        checked, target = from_mapping(EmbedOptions, options), Path(OUTPUT.read("out", out))
+        self._check_output(target, checked.force)
         images = open_dataset(PATH.read("data", data), checked, "embed")
         rows = self._embedder.embed(images, checked.workers or count_cores()).rows
         numbers = range(len(images))
@@ -98,10 +99,10 @@ class Model:
 
         checked, embedder = from_mapping(EvaluateOptions, options), self._embedder
         if checked.report:
-            files.check_writable(Path(checked.report), checked.force)
+            self._check_output(Path(checked.report), checked.force)
         opened = protocol.open_scored(PATH.read("data", data), checked.pairs, checked)
         seen = read_seen(self._folder) if self._folder else SeenImages()
-        embedded = protocol.embed_scored(opened, embedder, seen, checked.workers or count_cores())
+        embedded = protocol.embed_scored(opened, embedder, self._folder, seen, checked.workers or count_cores())
         scored = protocol.for_evaluation(embedded)
 
         threshold = embedder.card.threshold.distance if embedder.card.threshold else None
@@ -121,7 +122,7 @@ class Model:
             from caffe_siamese_tools.evaluation.report.page import render
 
             training = {name: value for name, value in (self.metrics or {}).items() if name in ("history", "best_step")}
-            title = f"{self._name} on {scored.dataset.source}"
+            title = f"{self._path.name} on {scored.dataset.source}"
             page = render(title, scored.dataset, scored.rows, curve, {**figures, **training}, embedder.card)
             files.write(Path(checked.report), page)
         return figures
@@ -141,9 +142,9 @@ class Model:
         with folder.locked():
             # Training may have gone on since this model was loaded, and the threshold must be for the stored weights.
             embedder = load_run(folder, self._options.gpu, bit_depth=self._options.bit_depth)
-            seen = replace(read_seen(folder), calibrated=np.empty(0, np.uint64))
+            seen = replace(read_seen(folder), calibrated=no_fingerprints())
             scored = protocol.for_calibration(
-                protocol.embed_scored(opened, embedder, seen, checked.workers or count_cores())
+                protocol.embed_scored(opened, embedder, folder, seen, checked.workers or count_cores())
             )
             curve = scores.curve_of(scored.dataset, scored.rows)
             threshold = scores.choose_threshold(curve, checked.far)
@@ -157,8 +158,8 @@ class Model:
 
     def export(self, out: File, **options: Any) -> float:
         """Write an ONNX file, and return how far its embeddings are from Caffe's: `model.export("model.onnx")`."""
-        target = Path(PATH.read("out", out))
-        files.check_writable(target, from_mapping(OutputOptions, options).force)
+        target = Path(OUTPUT.read("out", out))
+        self._check_output(target, from_mapping(OutputOptions, options).force)
         try:
             from caffe_siamese_tools.model.onnx_export import export
         except ModuleNotFoundError as error:
@@ -166,3 +167,12 @@ class Model:
         content, difference = export(self._embedder)
         files.write(target, content)
         return difference
+
+    def _check_output(self, path: Path, force: bool) -> None:
+        """Not even `force` lets an output take the place of the model itself."""
+        own = [self._path, *(self._folder.essential_files() if self._folder else ())]
+        if self._options.weights:
+            own.append(Path(self._options.weights))
+        if path.is_file() and path.resolve() in [file.resolve() for file in own]:
+            raise InputError(f"{path}: is a part of the model, which is never replaced; choose another name")
+        files.check_writable(path, force)

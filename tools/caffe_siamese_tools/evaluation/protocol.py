@@ -9,6 +9,7 @@ import numpy as np
 
 from caffe_siamese.data.copies import once_per_identity
 from caffe_siamese.data.dataset import Dataset, LabelledSet, PairSet, has_both_kinds, require_both_kinds
+from caffe_siamese.data.fingerprints import found_in
 from caffe_siamese.data.formats import open_dataset
 from caffe_siamese.data.labels import refuse_catch_all
 from caffe_siamese.data.options import ReadOptions
@@ -17,7 +18,8 @@ from caffe_siamese.errors import InputError, counted
 from caffe_siamese.maths.normalize import unit_rows
 from caffe_siamese_tools.evaluation.pair_files import Folders, deal_folds, read_pairs
 from caffe_siamese_tools.model.embedder import Embedder
-from caffe_siamese_tools.run.seen import SeenImages, was_chosen_on
+from caffe_siamese_tools.run.folder import RunFolder
+from caffe_siamese_tools.run.seen import SeenImages, as_run_sees, was_chosen_on
 from caffe_siamese_tools.system.messages import say
 
 
@@ -62,11 +64,17 @@ def open_scored(data: str, pairs: str | None, options: ReadOptions) -> Opened:
     return Opened(dataset, [dataset.source])
 
 
-def embed_scored(opened: Opened, embedder: Embedder, seen: SeenImages, workers: int) -> Scored:
+def embed_scored(
+    opened: Opened, embedder: Embedder, folder: RunFolder | None, seen: SeenImages, workers: int
+) -> Scored:
+    """`seen` is what the run in `folder` has seen."""
     dataset, folders = opened.dataset, opened.folders
     say(*dataset.notes, f"{dataset.source}: {dataset.describe()}")
-    rows, fingerprints = embedder.embed(folders.images if folders else dataset, workers)
-    trained_on, is_seen = np.isin(fingerprints, seen.in_training()), np.isin(fingerprints, seen.in_any_way())
+    images = folders.images if folders else dataset
+    rows, fingerprints = embedder.embed(images, workers)
+    if folder:
+        fingerprints = as_run_sees(images, fingerprints, embedder.card.preprocessing, folder)
+    trained_on, is_seen = found_in(fingerprints, seen.in_training()), found_in(fingerprints, seen.in_any_way())
     if folders:
         rows = np.add.reduceat(rows, folders.starts) / folders.sizes[:, None].astype(np.float32)
         rows = unit_rows(rows) if embedder.card.normalize else rows

@@ -7,8 +7,8 @@ from typing import Iterator, NamedTuple
 
 import numpy as np
 
-from caffe_siamese.data.cache import fingerprint
 from caffe_siamese.data.dataset import ImageSet
+from caffe_siamese.data.fingerprints import FINGERPRINT, fingerprint
 from caffe_siamese.errors import InputError
 from caffe_siamese.system import progress_bar
 from caffe_siamese_tools.nets import weights
@@ -45,7 +45,7 @@ class Embedder:
     def embed(self, images: ImageSet, workers: int = 1) -> Embedded:
         """Several `workers` are forked processes; they start only if there is work enough."""
         rows = np.empty((len(images), self.deployed.width), np.float32)
-        fingerprints, done = np.empty(len(images), np.uint64), 0
+        fingerprints, done = np.empty(len(images), FINGERPRINT), 0
         with progress_bar("embedding", len(images)) as bar:
             for part in self._parts(images, workers):
                 span = slice(done, done + len(part.rows))
@@ -59,11 +59,12 @@ class Embedder:
         size = _BATCHES * self.deployed.batch_size
 
         def embed_from(start: int) -> Embedded:
-            pixels = np.stack(
-                [self.card.preprocessing.load(images.store, item) for item in images.items[start : start + size]]
-            )
+            pictures = [
+                self.card.preprocessing.load_picture(images.store, item) for item in images.items[start : start + size]
+            ]
+            pixels = np.stack([picture.pixels for picture in pictures])
             rows = on_device(self.gpu, lambda: self.deployed.embed(pixels.__getitem__, np.arange(len(pixels))))
-            return Embedded(rows, np.array([fingerprint(image) for image in pixels], np.uint64))
+            return Embedded(rows, np.array([fingerprint(*picture) for picture in pictures], FINGERPRINT))
 
         if not len(images):
             return

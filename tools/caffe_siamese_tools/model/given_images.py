@@ -37,7 +37,7 @@ class _GivenImages:
 
 def given_images(images: Iterable[GivenImage]) -> ImageSet:
     # Going through one array's rows would take each for an image.
-    is_one_array = isinstance(images, np.ndarray) and images.dtype.kind in "uif" and _could_be_image(images)
+    is_one_array = isinstance(images, np.ndarray) and _could_be_image(images)
     if isinstance(images, _ONE_IMAGE) or is_one_array or not isinstance(images, Iterable):
         raise InputError(f"found one {type(images).__name__}, wanted a list of images")
     checked = [_checked(image, f"image {number}") for number, image in enumerate(images)]
@@ -45,6 +45,8 @@ def given_images(images: Iterable[GivenImage]) -> ImageSet:
 
 
 def _could_be_image(array: np.ndarray) -> bool:
+    if array.dtype.kind not in "uif":  # a list of paths, unless it is just one
+        return array.ndim == 0
     return array.ndim <= 2 or (array.ndim == 3 and array.shape[2] <= 4)
 
 

@@ -67,6 +67,8 @@ def find_embedding(net: Net, name: object) -> Embedding:
             )
         for field in ("include", "exclude"):
             layer.ClearField(field)
+        if layer.batch_norm_param.HasField("use_global_stats") and not layer.batch_norm_param.use_global_stats:
+            layer.batch_norm_param.ClearField("use_global_stats")  # or an embedding would depend on its batch
     graph.rename_blob(tower.layers, images, INPUT)
     tower.name = net.name.rpartition(" (")[0] or net.name  # without the layout
     return Embedding(tower, normalize)

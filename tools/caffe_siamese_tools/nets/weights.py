@@ -12,7 +12,8 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from caffe_siamese.errors import InputError, first_few
-from caffe_siamese_tools.system.pycaffe import check_room_to_save, path_of, pb
+from caffe_siamese.system import path_of
+from caffe_siamese_tools.system.pycaffe import check_room_to_save, pb
 
 Weights = Dict[str, List[np.ndarray]]  # each layer's blobs, by the layer's name
 MAX_BYTES = 2**31 - 1  # protobuf's limit

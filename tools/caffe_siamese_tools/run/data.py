@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from caffe_siamese.data.dataset import Dataset, PairSet, has_both_kinds
+from caffe_siamese.data.fingerprints import found_in
 from caffe_siamese.data.preprocessing import Resizing
 from caffe_siamese.data.selection import Selection, select
 from caffe_siamese.errors import InputError
@@ -27,7 +28,7 @@ class RunData(NamedTuple):
     def count_leaked(self) -> int:
         """The validation images that training sees too; of listed pairs, those of which it sees both images."""
         validation = self.validation.dataset
-        is_seen = np.isin(self.validation.fingerprints, self.training.fingerprints)
+        is_seen = found_in(self.validation.fingerprints, self.training.fingerprints)
         return len(validation.with_images(is_seen))
 
 
@@ -43,7 +44,7 @@ def open_run_data(definition: Definition) -> RunData:
 
 def unseen_by_start(validation: Selection, pretrained_on: np.ndarray) -> Selection:
     """The validation data without the images that the starting weights were trained on, in an earlier run."""
-    is_seen = np.isin(validation.fingerprints, pretrained_on)
+    is_seen = found_in(validation.fingerprints, pretrained_on)
     if not is_seen.any():
         return validation
     dataset = validation.dataset.with_images(~is_seen)

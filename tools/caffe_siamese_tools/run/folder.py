@@ -96,6 +96,12 @@ class RunFolder:
             return beside
         return above if path.parent == above.snapshots and above.card.is_file() else None
 
+    def essential_files(self) -> list[Path]:
+        """All but those that are only for people to read."""
+        nets = self.train_net, self.test_net, self.deploy_net, self.solver
+        records = self.record, self.accepted, self.card, self.seen_images, self.metrics
+        return [*nets, *records, self.initial_weights, self.weights]
+
     @contextmanager
     def locked(self) -> Iterator[int]:
         """Create the folder and keep others out. A child process that inherits the yielded descriptor holds it too."""

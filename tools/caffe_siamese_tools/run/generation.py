@@ -7,6 +7,7 @@ from typing import Any
 
 from caffe_siamese.data.dataset import NO_IDENTITY, LabelledSet
 from caffe_siamese.data.feed_options import TURNS
+from caffe_siamese.data.fingerprints import no_fingerprints
 from caffe_siamese.data.holdout import MOST_HELD_IMAGES
 from caffe_siamese.data.selection import SourceOptions
 from caffe_siamese.errors import InputError, first_few
@@ -29,9 +30,9 @@ from caffe_siamese_tools.run.definition import Definition, NetText, stated_feed_
 from caffe_siamese_tools.run.folder import Accepted, Record, RunFolder
 from caffe_siamese_tools.run.hints import InputHints
 from caffe_siamese_tools.run.options import TrainOptions
-from caffe_siamese_tools.run.seen import SeenImages, read_seen
+from caffe_siamese_tools.run.seen import SeenImages, inherited
 from caffe_siamese_tools.run.settings import Settings
-from caffe_siamese_tools.run.splitting import open_sources, split
+from caffe_siamese_tools.run.splitting import check_validation, open_sources, split
 
 TEST_PAIRS = 16
 
@@ -74,8 +75,9 @@ def new_run(options: TrainOptions) -> NewRun:
     backbone = defaults.choose_backbone(options, sources.training, size)
     resizing = defaults.choose_resizing(hints, backbone, options.turns, sources.training, size)
 
-    pretrained_on = read_seen(earlier_run).in_training() if earlier_run else SeenImages().pretrained
-    data, reading = split(sources, options, resizing, pretrained_on, notes)
+    data, reading = split(sources, options, resizing, notes)
+    pretrained_on = inherited(earlier_run, data, resizing) if earlier_run else no_fingerprints()
+    check_validation(data, pretrained_on, options.far, notes)
     training = data.training.dataset
     preprocessing = defaults.standardizing(resizing, hints.crop or 0, data.training)
     if imported:

@@ -40,7 +40,7 @@ def open_sources(options: TrainOptions) -> Sources:
 
 
 def split(
-    sources: Sources, options: TrainOptions, resizing: Resizing, pretrained_on: np.ndarray, notes: list[str]
+    sources: Sources, options: TrainOptions, resizing: Resizing, notes: list[str]
 ) -> tuple[RunData, tuple[SourceOptions, SourceOptions]]:
     """Decode the data and part it. Also returns the options with which the TRAIN and the TEST layer do the same."""
 
@@ -71,10 +71,13 @@ def split(
         validation_notes = [*validating.notes, f"validating on {validating.describe()}: {validating.source}"]
     notes += [*data.training.dataset.notes, f"training on {data.training.dataset.describe()}", *validation_notes]
 
+    return data, (train_reading, test_reading)
+
+
+def check_validation(data: RunData, pretrained_on: np.ndarray, far: float | None, notes: list[str]) -> None:
     unseen = unseen_by_start(data.validation, pretrained_on).dataset
     if len(unseen) < len(data.validation.dataset):
         notes.append(f"of those, only {unseen.describe()} count: the starting weights were trained on the others")
     different = unseen.count_pairs()[1]
-    if options.far and options.far * different < 1:
-        raise InputError(f"--far {options.far:g} is too small to measure on {different:,} different validation pairs")
-    return data, (train_reading, test_reading)
+    if far and far * different < 1:
+        raise InputError(f"--far {far:g} is too small to measure on {different:,} different validation pairs")

@@ -13,9 +13,10 @@ import sys
 import tempfile
 from contextlib import ExitStack, contextmanager, redirect_stderr, suppress
 from pathlib import Path
-from typing import IO, Any, Iterator
+from typing import Any, Iterator
 
 from caffe_siamese.errors import InputError
+from caffe_siamese.system import path_of
 from caffe_siamese_tools.system.processes import python_running
 
 _LOG_LEVEL = "GLOG_minloglevel"  # read once, as Caffe's library loads; at 0 each net prints hundreds of lines
@@ -37,18 +38,12 @@ __all__ = [
     "is_abort",
     "load_net_text",
     "logging_to",
-    "path_of",
     "pb",
     "run_apart",
 ]
 
 _FATAL = re.compile(r"^F\d{4}[^\]]*\] (.*)|^([\w.]*Error: .*)", re.MULTILINE)
 _GLOG_LEVEL_VARIABLE = "_ZN3fLI17FLAGS_minloglevelE"
-
-
-def path_of(file: IO[bytes]) -> str:
-    """A path by which Caffe can open a nameless temporary file. Not even `kill -9` leaves one of those behind."""
-    return f"/proc/self/fd/{file.fileno()}"
 
 
 def load_net_text(text: str, phase: int) -> Any:

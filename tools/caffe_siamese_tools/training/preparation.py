@@ -5,18 +5,19 @@ from __future__ import annotations
 import os
 from dataclasses import replace
 
-import numpy as np
-
+from caffe_siamese.data.fingerprints import union
 from caffe_siamese.errors import InputError, counted
 from caffe_siamese_tools.nets.anatomy import NotARunNet
+from caffe_siamese_tools.nets.prototxt import parse
 from caffe_siamese_tools.run.data import RunData, open_run_data, unseen_by_start
 from caffe_siamese_tools.run.edits import edit_since_finishing, follow_train_net
 from caffe_siamese_tools.run.folder import Accepted, RunFolder
 from caffe_siamese_tools.run.generation import new_run
 from caffe_siamese_tools.run.options import TrainOptions
-from caffe_siamese_tools.run.seen import read_seen, stored_seen
+from caffe_siamese_tools.run.seen import inherited, read_seen, stored_seen
 from caffe_siamese_tools.system import files
 from caffe_siamese_tools.system.messages import say
+from caffe_siamese_tools.system.pycaffe import pb
 from caffe_siamese_tools.training.snapshots import stored_data_digests
 
 
@@ -75,7 +76,7 @@ def _take_up(folder: RunFolder, gpu: int | None) -> RunData:
         if _data_has_changed(folder, data):
             raise InputError(f"{folder.path}: its data has changed since it was last trained; choose another --out")
         seen = read_seen(folder)
-        trained, validated = np.union1d(seen.trained, trained), np.union1d(seen.validated, validated)
+        trained, validated = union(seen.trained, trained), union(seen.validated, validated)
         if data.count_leaked() or data.digests() != _trained_on(folder):
             say("this run began before copies and strays were kept apart, so its validation figures may flatter it")
     elif leaked := data.count_leaked():
@@ -83,6 +84,12 @@ def _take_up(folder: RunFolder, gpu: int | None) -> RunData:
             f"{folder.train_net}: it would train on {counted(leaked, 'image')} that {folder.test_net.name} "
             "validates on; give both nets the same holdout, or name the validation data under exclude"
         )
+    if not folder.accepted.exists():  # format 1 read some data otherwise
+        say(*data.training.dataset.notes)
+    for weights in getattr(parse(definition.solver, pb.SolverParameter(), folder.solver), "weights", ()):
+        if earlier_run := RunFolder.holding(weights):  # the user has added them to the solver
+            earlier = inherited(earlier_run, data, definition.card.preprocessing)
+            seen = replace(seen, pretrained=union(seen.pretrained, earlier))
     unseen_by_start(data.validation, seen.pretrained)  # refuses if nothing is left
     files.write(folder.seen_images, replace(seen, trained=trained, validated=validated).content())
     folder.update(Accepted(definition, data.digests()), gpu)
