@@ -10,13 +10,12 @@ import numpy as np
 
 from caffe_siamese.data.dataset import LabelledSet
 from caffe_siamese.data.sampling import DRAWS_PER_ROW, Groups
-from caffe_siamese.workers import ALONE, WorkerGroup
+from caffe_siamese.workers import ALONE
 from caffe_siamese_tools.cli.commands import FASHION_MNIST
 from caffe_siamese_tools.nets import weights
 from caffe_siamese_tools.nets.chain import built_in
 from caffe_siamese_tools.nets.forward import DeployNet
 from caffe_siamese_tools.nets.parts import inner_product, param_specs, to_text
-from caffe_siamese_tools.run.card import ModelCard
 from caffe_siamese_tools.run.folder import RunFolder
 from caffe_siamese_tools.run.generation import new_run
 from caffe_siamese_tools.run.options import TrainOptions
@@ -31,34 +30,29 @@ class Contender(NamedTuple):
     embed: Callable[[np.ndarray], np.ndarray]  # of uint8 images, N x 28 x 28 x 1
 
 
-def stored_solver(options: TrainOptions, scratch: Path, workers: WorkerGroup = ALONE, policy: str = "") -> Solver:
-    """The solver of a new run, as a worker of `train` has it. `policy` replaces a fixed learning rate."""
-    folder, run = RunFolder(scratch / "run"), new_run(options)
+def _on_caffe(options: TrainOptions, scratch: Path, *, is_ours: bool, policy: str = "") -> Contender:
+    """A peer runs on Caffe's own layers and update, without our average. `policy` replaces a fixed learning rate."""
+    folder = RunFolder(scratch / "run")
     folder.path.mkdir()
-    run.store(folder, None)
+    new_run(options).store(folder, None)
     definition = folder.read_definition()
     if policy:
         definition = dataclasses.replace(definition, solver=definition.solver.replace('"fixed"', policy))
-    return Solver(definition, scratch, workers)
-
-
-def _on_caffe(options: TrainOptions, scratch: Path, *, averaged: bool, policy: str = "") -> Contender:
-    solver = stored_solver(options, scratch, policy=policy)
-    card = ModelCard.read(RunFolder(scratch / "run").card)
+    solver, card = Solver(definition, scratch, ALONE, native=not is_ours), definition.card
 
     def embed_images(pixels: np.ndarray) -> np.ndarray:
         net = solver.averaged_net()
-        if not averaged:
+        if not is_ours:
             weights.load_all(weights.weights_of(solver.net), net, "the solver")
         deployed = DeployNet(net, card.preprocessing, card.feature, card.normalize, on_gpu=False)
         return deployed.embed(pixels.__getitem__, np.arange(len(pixels)))
 
-    return Contender(solver.last_step, solver.step if averaged else lambda: solver.caffe_solver.step(1), embed_images)
+    return Contender(solver.last_step, solver.step if is_ours else lambda: solver.caffe_solver.step(1), embed_images)
 
 
 def ours(seed: int, scratch: Path, **changes: Any) -> Contender:
     """What `caffe-siamese train` does with no options."""
-    return _on_caffe(TrainOptions(data=FASHION_MNIST, seed=seed, **changes), scratch, averaged=True)
+    return _on_caffe(TrainOptions(data=FASHION_MNIST, seed=seed, **changes), scratch, is_ours=True)
 
 
 def caffe_example(seed: int, scratch: Path) -> Contender:
@@ -73,7 +67,7 @@ def caffe_example(seed: int, scratch: Path) -> Contender:
     settings = dataclasses.replace(settings, native=True, normalize=False, same_ratio=0.1, mean=(0,), scale=1 / 256)
     settings = dataclasses.replace(settings, solver="SGD", learning_rate=0.01, lr_policy="fixed", distort=0)
     settings = dataclasses.replace(settings, batch_size=128, iterations=12_800)
-    return _on_caffe(settings, scratch, averaged=False, policy='"inv" gamma: 0.0001 power: 0.75')
+    return _on_caffe(settings, scratch, is_ours=False, policy='"inv" gamma: 0.0001 power: 0.75')
 
 
 def native_tuned(seed: int, scratch: Path, batch_size: int = 64, images: int = 192_000, **changes: Any) -> Contender:
@@ -81,7 +75,7 @@ def native_tuned(seed: int, scratch: Path, batch_size: int = 64, images: int = 1
     settings = TrainOptions(data=FASHION_MNIST, seed=seed, native=True, batch_size=batch_size, distort=0)
     settings = dataclasses.replace(settings, margin=1.3, learning_rate=0.002)
     settings = dataclasses.replace(settings, iterations=images // batch_size, **changes)
-    return _on_caffe(settings, scratch, averaged=False)
+    return _on_caffe(settings, scratch, is_ours=False)
 
 
 def metric_learning(

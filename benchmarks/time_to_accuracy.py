@@ -35,7 +35,7 @@ OURS = "caffe-siamese, defaults"
 # Each peer, and how many times sooner we mean to reach its final error.
 PEERS: dict[str, tuple[Callable[..., contenders.Contender], float]] = {
     "Caffe's siamese example": (contenders.caffe_example, 100),
-    "native loss, tuned": (contenders.native_tuned, 8),
+    "native loss, tuned": (contenders.native_tuned, 10),
     "pytorch-metric-learning, triplet": (contenders.metric_learning, 3),
     "pytorch-metric-learning, SupCon": (partial(contenders.metric_learning, loss="SupConLoss", batch_size=64), 3),
 }

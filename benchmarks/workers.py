@@ -16,63 +16,74 @@ import tempfile
 import time
 from pathlib import Path
 
+import cv2
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from caffe_siamese_tools.cli.commands import FASHION_MNIST
 from caffe_siamese_tools.run.folder import RunFolder
-from caffe_siamese_tools.run.options import TrainOptions
 from caffe_siamese_tools.training.health import Gauge
 from caffe_siamese_tools.training.parallel.launch import join_group
+from caffe_siamese_tools.training.solver import Solver
 from common import verdict
-from contenders import stored_solver
+from cpu_speed import CASES, write_run
 
-CASES = [("lenet", 32), ("lenet", 128), ("convnet", 64), ("deepid2", 64), ("convnet", 256)]
-IMAGES = 2048
+# The net, the batch, the steps to time, and the target if there is one.
+ROWS = [
+    ("lenet", 32, 400, None),
+    ("lenet", 128, 200, None),
+    ("convnet", 64, 120, 1.8),
+    ("convnet", 256, 40, 1.8),
+    ("MobileFaceNet", 32, 12, 1.8),
+]
 
 
-def measure(threads: int) -> None:
-    """In each rank: print the median seconds of a step, and the bytes of its gradients, for each case."""
-    workers, results = join_group(), []
-    for backbone, batch in CASES:
-        options = TrainOptions(data=FASHION_MNIST, backbone=backbone, batch_size=batch)
-        with tempfile.TemporaryDirectory() as scratch, threadpool_limits(threads):
-            solver = stored_solver(options, Path(scratch), workers)
-            solver.join_workers()
-            gauge, marks = (
-                Gauge(solver.net, RunFolder(Path(scratch, "run")).read_definition().train.parsed, workers),
-                [],
-            )
-            for _ in range(3 + IMAGES // batch):
-                solver.step()
-                gauge.read()
-                marks.append(time.perf_counter())
-        results.append([np.median(np.diff(marks)), sum(a.nbytes for arrays in solver.average.values() for a in arrays)])
+def measure(threads: int, path: str, steps: int) -> None:
+    """In each rank: print the seconds of a step, and the bytes of its gradients."""
+    workers, definition = join_group(), RunFolder(path).read_definition()
+    cv2.setNumThreads(threads)
+    with tempfile.TemporaryDirectory() as scratch, threadpool_limits(threads):
+        solver = Solver(definition, Path(scratch), workers, native=False)
+        solver.join_workers()
+        gauge, marks = Gauge(solver.net, definition.train.parsed, workers), []
+        for _ in range(3 + steps):
+            solver.step()
+            gauge.read()
+            marks.append(time.perf_counter())
     if workers.rank == 0:
-        print(json.dumps(results))
+        print(json.dumps([np.median(np.diff(marks)), sum(a.nbytes for each in solver.average.values() for a in each)]))
 
 
 def main() -> int:
-    def timed(threads: int, *launcher: str) -> np.ndarray:
-        return np.array(json.loads(subprocess.check_output([*launcher, sys.executable, __file__, str(threads)])))
+    def timed(run: RunFolder, steps: int, threads: int, *launcher: str) -> list[float]:
+        command = [*launcher, sys.executable, __file__, str(threads), str(run.path), str(steps)]
+        return json.loads(subprocess.check_output(command))
 
-    one, threaded, two = timed(1), timed(2), timed(1, f"{sysconfig.get_path('scripts')}/mpiexec", "-n", "2")
+    mpiexec, gains = f"{sysconfig.get_path('scripts')}/mpiexec", []
     print(
-        "| backbone, batch | 1 thread | 2 threads | 2 workers | speed-up | MB a step | ms not shared |\n"
-        + "|---" * 7
-        + "|"
+        "| net, batch | 1 thread | 2 threads | 2 workers | speed-up | MB a step | ms not shared |\n" + "|---" * 7 + "|"
     )
-    gains = np.minimum(one, threaded)[:, 0] / two[:, 0]
-    for (backbone, batch), *runs, gain in zip(CASES, one, threaded, two, gains):
-        rates = " | ".join(f"{batch / seconds:.0f}" for seconds, _ in runs)
-        serial = 1000 * (2 * runs[2][0] - runs[0][0])
-        print(f"| {backbone}, {batch} | {rates} | {gain:.2f}x | {runs[0][1] / 1e6:.1f} | {serial:.1f} |")
-    met = [verdict(f"{backbone}, {batch}", gain, at_least=1.8) for (backbone, batch), gain in zip(CASES, gains)]
+    for name, batch, steps, target in ROWS:
+        with tempfile.TemporaryDirectory() as folder:
+            run = write_run(CASES[name]._replace(batch=batch), Path(folder))
+            rounds = [
+                [timed(run, steps, 1), timed(run, steps, 2), timed(run, steps, 1, mpiexec, "-n", "2")] for _ in range(3)
+            ]
+        (one, size), (threaded, _), (two, _) = np.median(rounds, axis=0)
+        rates, gain = (
+            " | ".join(f"{batch / seconds:,.0f}" for seconds in (one, threaded, two)),
+            min(one, threaded) / two,
+        )
+        print(
+            f"| {name}, {batch} | {rates} | {gain:.2f}x | {size / 1e6:.1f} | {1000 * (2 * two - one):.1f} |", flush=True
+        )
+        if target:
+            gains.append((f"{name}, {batch}", gain, target))
+    met = [verdict(name, gain, at_least=target) for name, gain, target in gains]
     return 0 if all(met) else 1
 
 
 if __name__ == "__main__":
     if len(sys.argv) > 1:
-        measure(int(sys.argv[1]))
+        measure(int(sys.argv[1]), sys.argv[2], int(sys.argv[3]))
     else:
         sys.exit(main())

@@ -47,7 +47,7 @@ from caffe_siamese_tools.run.folder import RunFolder
 from caffe_siamese_tools.training.parallel.launch import join_group
 from caffe_siamese_tools.training.solver import Solver
 workers = join_group()
-solver = Solver(RunFolder("run").read_definition(), pathlib.Path(tempfile.mkdtemp(dir=".")), workers)
+solver = Solver(RunFolder("run").read_definition(), pathlib.Path(tempfile.mkdtemp(dir=".")), workers, False)
 solver.join_workers()
 for _ in range(3):
     solver.step()

@@ -93,7 +93,7 @@ class ImageCache:
 
 
 def _decode_all(key: str, store: Store, count: int, resizing: Resizing, megabytes: int) -> Decoded:
-    shape = resizing.height, resizing.width, resizing.channels
+    shape = resizing.loaded_shape
     kept = np.empty((min(count, megabytes * 2**20 // int(np.prod(shape))), *shape), np.uint8)
     fingerprints = np.empty(count, FINGERPRINT)
 

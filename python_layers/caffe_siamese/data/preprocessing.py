@@ -27,6 +27,10 @@ class Resizing:
     decode: str = option(choice("viewer", "caffe"), "viewer")
     bit_depth: int | None = option(integer(1, 32), None)
 
+    @property
+    def loaded_shape(self) -> tuple[int, int, int]:
+        return self.height, self.width, self.channels
+
     def load(self, store: Store, item: int) -> np.ndarray:
         """The image decoded and resized: uint8, H x W x C."""
         return self.load_picture(store, item).pixels
@@ -39,7 +43,7 @@ class Resizing:
             pixels = self._resized(pixels)
         if pixels.ndim == 2 and self.channels == 3:
             pixels = cv2.cvtColor(pixels, cv2.COLOR_GRAY2BGR)
-        return Picture(pixels.reshape(self.height, self.width, self.channels), was_reduced)
+        return Picture(pixels.reshape(self.loaded_shape), was_reduced)
 
     def decoded(self, store: Store, item: int) -> np.ndarray:
         """The image in its own proportions: H x W, or H x W x 3 in BGR order."""

@@ -59,6 +59,10 @@ class Layer(caffe.Layer):
         Caffe also asks for labels, if they came through any layer that has a gradient. Theirs is zero.
         """
 
+    def title(self) -> str:
+        """For messages. Caffe does not tell a layer its name."""
+        return f"{type(self).__name__} layer"
+
     def refuse_in_training(self, *features: np.ndarray) -> None:
         """Call on a result that is not finite. Caffe would train on, and snapshot the NaNs."""
         if self.training:
@@ -83,7 +87,7 @@ def _reporting(method: Callable[..., None]) -> Callable[..., None]:
         try:
             method(layer, *blobs)
         except Exception as error:
-            _report(f"{type(layer).__name__} layer", error)
+            _report(layer.title(), error)
             raise
 
     return call

@@ -93,6 +93,6 @@ def convert(net: File, out: File, **options: Any) -> Conversion:
     if target.exists() and os.path.exists(source) and os.path.samefile(source, target):
         raise InputError(f"{target}: is the input, which is never changed; choose another --out")
     files.check_writable(target, checked.force)
-    result = conversion.convert(source, checked.loss)
+    result = conversion.convert(source, checked.loss, checked.fast_cpu)
     files.write(target, result.text)
     return result

@@ -73,6 +73,7 @@ class CalibrateOptions(ScoreOptions):
 
 @dataclass(frozen=True)
 class ConvertOptions(OutputOptions):
+    fast_cpu: bool = option(FLAG, False, "also swap Caffe's slow CPU layers for our Python ones")
     loss: str | None = option(
         choice("ours", "native"), None, "also make every ContrastiveLoss this kind: ours or native"
     )

@@ -15,6 +15,7 @@ from caffe_siamese_tools.importing.net_file import NetFile, read_net
 from caffe_siamese_tools.importing.stated_input import of_data_layer
 from caffe_siamese_tools.nets import graph
 from caffe_siamese_tools.nets.parts import MODULE, Layer, is_ours, to_text
+from caffe_siamese_tools.nets.stand_ins import stands_in_for, with_stand_ins
 from caffe_siamese_tools.system.pycaffe import pb
 
 _ADVICE = "if that only feeds or scores the net, give this file to 'train --backbone', which leaves it out"
@@ -28,8 +29,8 @@ class Conversion:
     faults: list[str] = field(default_factory=list)
 
 
-def convert(path: str, loss: str | None = None) -> Conversion:
-    """`loss` may ask for "ours" or the "native" ContrastiveLoss throughout."""
+def convert(path: str, loss: str | None = None, fast_cpu: bool = False) -> Conversion:
+    """`loss` may ask for "ours" or the "native" ContrastiveLoss throughout, and `fast_cpu` for Python layers."""
     file = read_net(path)
     file.refuse_unknown(file.layers, _ADVICE)
     result = Conversion()
@@ -45,6 +46,11 @@ def convert(path: str, loss: str | None = None) -> Conversion:
     net = as_stock(file.net, pb.NetParameter)
     del net.layer[:]
     net.layer.extend(as_stock(layer, pb.LayerParameter) for layer in file.layers)
+    if fast_cpu and (swapped := with_stand_ins(net)) != net:
+        before, after = (sum(map(bool, map(stands_in_for, each.layer))) for each in (net, swapped))
+        result.changes.append(f"{path}: {after - before} Python layers now stand in for Caffe's slow CPU layers")
+        result.notes.append("train it on the CPU only; its snapshots load in the net as it was")
+        net = swapped
     result.text = to_text(net)
     return result
 
@@ -107,7 +113,7 @@ def _note_what_stays(edit: Edit, was_old: bool) -> None:
         edit.notes.append(
             "a loss of the old syntax was written for legacy_version: true; it stays as Caffe runs it today"
         )
-    if layer.type == "Python" and layer.python_param.module != MODULE:
+    if layer.type == "Python" and layer.python_param.module != MODULE and not stands_in_for(layer):
         origin = f"{layer.python_param.module}.{layer.python_param.layer}"
         edit.notes.append(f"the Python layer {origin} passes through; it must be on PYTHONPATH and run on Python 3")
 

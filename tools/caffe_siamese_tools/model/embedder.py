@@ -12,6 +12,7 @@ from caffe_siamese.data.fingerprints import FINGERPRINT, fingerprint
 from caffe_siamese.errors import InputError
 from caffe_siamese.system import progress_bar
 from caffe_siamese_tools.nets import weights
+from caffe_siamese_tools.nets.fast_inference import FastNet
 from caffe_siamese_tools.nets.forward import DeployNet
 from caffe_siamese_tools.nets.parts import Net, to_text
 from caffe_siamese_tools.run.card import ModelCard
@@ -21,6 +22,7 @@ from caffe_siamese_tools.system.pycaffe import caffe, load_net_text
 
 _BATCHES = 4  # between two updates of the progress bar, and in one worker's task
 _WORTH_SHARING = 1.0  # seconds of work
+_WORTH_STAND_INS = 1.0  # seconds in the native net; to load their kernels takes about half of that
 
 
 class Embedded(NamedTuple):
@@ -40,7 +42,9 @@ class Embedder:
             return DeployNet(net, card.preprocessing, card.feature, card.normalize, gpu is not None)
 
         self.definition, self.card, self.gpu = definition, card, gpu
-        self.deployed = on_device(gpu, build)
+        self.deployed = self._quickest = on_device(gpu, build)
+        self._fast_net: FastNet | None = None
+        self._seconds_in_net = 0.0
 
     def embed(self, images: ImageSet, workers: int = 1) -> Embedded:
         """Several `workers` are forked processes; they start only if there is work enough."""
@@ -56,22 +60,48 @@ class Embedder:
         return Embedded(rows, fingerprints)
 
     def _parts(self, images: ImageSet, workers: int) -> Iterator[Embedded]:
+        """The first parts are timed, to see whether the rest is worth the stand-ins, and then more processes."""
         size = _BATCHES * self.deployed.batch_size
 
         def embed_from(start: int) -> Embedded:
-            pictures = [
-                self.card.preprocessing.load_picture(images.store, item) for item in images.items[start : start + size]
-            ]
-            pixels = np.stack([picture.pixels for picture in pictures])
-            rows = on_device(self.gpu, lambda: self.deployed.embed(pixels.__getitem__, np.arange(len(pixels))))
-            return Embedded(rows, np.array([fingerprint(*picture) for picture in pictures], FINGERPRINT))
+            return self._embed_part(images, images.items[start : start + size])
 
-        if not len(images):
+        starts = range(0, len(images), size)
+        if starts and self.gpu is None and not self._fast_net:
+            before = self._seconds_in_net
+            yield embed_from(starts[0])
+            starts = starts[1:]
+            if self._seconds_in_net + (self._seconds_in_net - before) * len(starts) > _WORTH_STAND_INS:
+                on_device(None, self._swap_in_stand_ins)
+        if starts and self.gpu is None and workers > 1:
+            began = time.perf_counter()
+            yield embed_from(starts[0])
+            starts = starts[1:]
+            if (time.perf_counter() - began) * len(starts) > _WORTH_SHARING:
+                yield from forked_map(embed_from, starts, workers)
+                return
+        yield from map(embed_from, starts)
+
+    def _embed_part(self, images: ImageSet, items: np.ndarray) -> Embedded:
+        pictures = [self.card.preprocessing.load_picture(images.store, item) for item in items]
+        pixels = np.stack([picture.pixels for picture in pictures])
+
+        def run_net() -> np.ndarray:
+            began = time.perf_counter()
+            rows = self._quickest.embed(pixels.__getitem__, np.arange(len(pixels)))
+            self._seconds_in_net += time.perf_counter() - began
+            return rows
+
+        return Embedded(
+            on_device(self.gpu, run_net), np.array([fingerprint(*picture) for picture in pictures], FINGERPRINT)
+        )
+
+    def _swap_in_stand_ins(self) -> None:
+        if self._fast_net:  # another thread was sooner
             return
-        began, rest = time.perf_counter(), range(size, len(images), size)
-        yield embed_from(0)
-        seconds_left = (time.perf_counter() - began) * len(rest)
-        if workers > 1 and self.gpu is None and seconds_left > _WORTH_SHARING:
-            yield from forked_map(embed_from, rest, workers)
-        else:
-            yield from map(embed_from, rest)
+        card, self._fast_net = self.card, FastNet(self.definition, self.card.feature)
+        self._fast_net.load(weights.weights_of(self.deployed.net))
+        self._quickest = DeployNet(self._fast_net.net, card.preprocessing, card.feature, card.normalize, on_gpu=False)
+        self._quickest.embed(
+            lambda items: np.zeros((len(items), *card.preprocessing.loaded_shape)), np.arange(self._quickest.batch_size)
+        )  # loads the kernels

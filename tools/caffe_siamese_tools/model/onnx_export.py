@@ -25,7 +25,7 @@ def export(embedder: Embedder) -> tuple[bytes, float]:
     """The ONNX file, and the largest difference between its embeddings and Caffe's."""
     card, net = embedder.card, embedder.deployed.net
     preprocessing = card.preprocessing
-    size = _TRIAL_IMAGES, preprocessing.height, preprocessing.width, preprocessing.channels
+    size = (_TRIAL_IMAGES, *preprocessing.loaded_shape)
     pixels = np.random.default_rng(0).integers(256, size=size, dtype=np.uint8)
 
     def run_and_translate() -> tuple[np.ndarray, onnx.ModelProto]:

@@ -8,6 +8,7 @@ from caffe_siamese.errors import InputError
 from caffe_siamese_tools.nets import graph
 from caffe_siamese_tools.nets.losses import LOSSES, Loss
 from caffe_siamese_tools.nets.parts import Layer, Net, copy_of, is_ours
+from caffe_siamese_tools.nets.stand_ins import stands_in_for
 from caffe_siamese_tools.nets.tower import INPUT, Tower
 from caffe_siamese_tools.system.pycaffe import pb
 
@@ -44,6 +45,10 @@ def loss_layer(net: Net, name: object) -> tuple[Layer, Loss]:
 def find_embedding(net: Net, name: object) -> Embedding:
     """What the loss of a train or test net compares, as it is computed outside training."""
     data, (loss, kind) = data_layer(net, name), loss_layer(net, name)
+    if any(map(stands_in_for, net.layer)):
+        raise NotARunNet(
+            f"{name} was converted with --fast-cpu, for 'caffe train'; 'train' swaps those layers in itself"
+        )
     layers = [copy_of(layer) for layer in net.layer if layer.bottom and graph.runs_in(layer, pb.TEST, net.state)]
     sides = [_trace_back(layers, blob) for blob in loss.bottom[: kind.feature_bottoms]]
     (tower, normalize), (twin, twin_normalizes) = sides[0], sides[-1]
@@ -69,6 +74,8 @@ def find_embedding(net: Net, name: object) -> Embedding:
             layer.ClearField(field)
         if layer.batch_norm_param.HasField("use_global_stats") and not layer.batch_norm_param.use_global_stats:
             layer.batch_norm_param.ClearField("use_global_stats")  # or an embedding would depend on its batch
+    for layer in graph.namesakes([layer for layer in net.layer if graph.runs_in(layer, pb.TRAIN, net.state)]):
+        raise InputError(f"{name}: layer {layer.name!r} shares its name with another, and weights go by name")
     graph.rename_blob(tower.layers, images, INPUT)
     tower.name = net.name.rpartition(" (")[0] or net.name  # without the layout
     return Embedding(tower, normalize)

@@ -10,6 +10,7 @@ from typing import Any, Container, Dict, List, Mapping, NamedTuple
 
 import numpy as np
 from google.protobuf.message import DecodeError
+from google.protobuf.wrappers_pb2 import BytesValue
 
 from caffe_siamese.errors import InputError, first_few
 from caffe_siamese.system import path_of
@@ -39,7 +40,7 @@ def read_caffemodel(path: str | os.PathLike[str]) -> Caffemodel:
             raise InputError(f"{path}: found HDF5 weights, wanted a binary caffemodel; pycaffe's net.save writes one")
         model = pb.NetParameter.FromString(data)
         layers = [*model.layer, *(old.layer if old.HasField("layer") else old for old in model.layers)]
-        weights = {layer.name: [_array(blob) for blob in layer.blobs] for layer in layers if layer.blobs}
+        weights = {layer.name: [array_of(blob) for blob in layer.blobs] for layer in layers if layer.blobs}
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
     except InputError:
@@ -53,7 +54,8 @@ def read_caffemodel(path: str | os.PathLike[str]) -> Caffemodel:
     return Caffemodel(weights, model)
 
 
-def _array(blob: Any) -> np.ndarray:
+def array_of(blob: Any) -> np.ndarray:
+    """The values of a BlobProto, which loses its other fields."""
     old = any(blob.HasField(axis) for axis in ("num", "channels", "height", "width"))
     shape = (blob.num, blob.channels, blob.height, blob.width) if old else tuple(blob.shape.dim)
     name, kind = ("double_data", np.dtype("<f8")) if blob.double_data else ("data", np.dtype("<f4"))
@@ -65,6 +67,15 @@ def _array(blob: Any) -> np.ndarray:
     blob.DiscardUnknownFields()
     packed = blob.SerializeToString()
     return np.frombuffer(packed, kind, count, len(packed) - count * kind.itemsize).astype(np.float32).reshape(shape)
+
+
+def fill_blob(blob: Any, array: np.ndarray) -> None:
+    """The reverse of `array_of`. Packed floats are written as bytes are, so they can be parsed in at once."""
+    blob.shape.SetInParent()
+    blob.shape.dim.extend(array.shape)
+    as_bytes = BytesValue(value=array.astype("<f4").tobytes()).SerializeToString()
+    tag_of_data = blob.DATA_FIELD_NUMBER << 3 | 2  # a field's number, and that its length follows
+    blob.MergeFromString(bytes([tag_of_data]) + as_bytes[1:])
 
 
 def weights_of(net: Any) -> Weights:

@@ -46,9 +46,9 @@ class TrainingLoop:
         self._card = card = definition.card
         # The user may have asked `calibrate` for another rate while the run was stopped.
         self._far = card.threshold.far if card.threshold else folder.read_record().chosen["far"]
-        self._solver = solver = Solver(definition, scratch, workers)
+        self._solver = solver = Solver(definition, scratch, workers, native=on_gpu)
         data = unseen_by_start(read_by(definition.test, card.preprocessing, False), stored_seen(folder).pretrained)
-        self._validation = Validation(data, card, workers, on_gpu)
+        self._validation = Validation(data, definition, workers, on_gpu)
         self._gauge = Gauge(solver.net, definition.train.parsed, workers)
         self._history = snapshots.restore(folder, solver, self._say)
         self._model_is_lost = bool(self._history.validation) and not self._has_model()

@@ -14,11 +14,14 @@ from caffe_siamese.errors import InputError
 from caffe_siamese.workers import WorkerGroup, sharing_batches
 from caffe_siamese_tools.nets import weights
 from caffe_siamese_tools.nets.anatomy import data_layer
-from caffe_siamese_tools.nets.parts import to_text
+from caffe_siamese_tools.nets.graph import runs_in
+from caffe_siamese_tools.nets.parts import Net, to_text
 from caffe_siamese_tools.nets.prototxt import parse
 from caffe_siamese_tools.nets.solver import utf8_name
+from caffe_siamese_tools.nets.stand_ins import with_stand_ins
 from caffe_siamese_tools.run.definition import Definition
 from caffe_siamese_tools.system.pycaffe import caffe, check_room_to_save, load_net_text, pb
+from caffe_siamese_tools.training.adam import Parameter, QuickAdam
 
 AVERAGED_SHARE = 0.1  # the average reaches back over about this share of the steps so far
 
@@ -26,51 +29,55 @@ AVERAGED_SHARE = 0.1  # the average reaches back over about this share of the st
 class Solver:
     """One worker's. It keeps its files in the folder `scratch`, which is its alone."""
 
-    def __init__(self, definition: Definition, scratch: Path, workers: WorkerGroup) -> None:
+    def __init__(self, definition: Definition, scratch: Path, workers: WorkerGroup, native: bool) -> None:
+        """With `native`, as on a GPU, nothing stands in for Caffe's own layers and update."""
         self._scratch, self._workers = scratch, workers
         settings = parse(definition.solver, pb.SolverParameter(), "the solver")
         for name in ("test_net", "test_iter", "test_interval", "snapshot", "snapshot_format"):  # we do these
             settings.ClearField(name)
-        net_file, solver_file = scratch / "net", scratch / "solver"
-        settings.train_net, settings.snapshot_prefix = utf8_name(net_file), utf8_name(scratch / "step")
-        net_file.write_text(definition.train.text, encoding="utf-8")
-        solver_file.write_text(to_text(settings), encoding="utf-8")
-        try:
-            with sharing_batches(workers):
-                self.caffe_solver = caffe.get_solver(utf8_name(solver_file))
-        except SystemError:  # pycaffe has printed the cause, and cleared it
-            raise InputError(f"{definition.train.name}: a Python layer cannot be imported; see Caffe's log") from None
+        net, has_quick_adam = definition.train.parsed, not native and QuickAdam.covers(settings)
+        self.caffe_solver = self._build(
+            QuickAdam.plain_sgd(settings) if has_quick_adam else settings,
+            net if native else with_stand_ins(net),
+            definition.train.name,
+        )
         self.net, self.last_step = self.caffe_solver.net, settings.max_iter
         self._seed = max(settings.random_seed, 0)
-        layers = dict(zip(self.net._layer_names, self.net.layers))
-        self.feed = layers.pop(data_layer(definition.train.parsed, definition.train.name).name).feed
-        self._layers = list(layers.values())
+        self.feed = self.net.layers[list(self.net._layer_names).index(data_layer(net, definition.train.name).name)].feed
+        self._parameters = _parameters_of(self.net, net)
+        self._adam = QuickAdam(settings, self._parameters) if has_quick_adam else None
+        self.caffe_solver.add_callback(lambda: None, self._before_update)
         self.deploy = load_net_text(definition.deploy.text, caffe.TEST)
         self.average = self._latest_weights()
+
+    def _build(self, settings: Any, net: Net, name: str) -> Any:
+        net_file, solver_file = self._scratch / "net", self._scratch / "solver"
+        settings.train_net, settings.snapshot_prefix = utf8_name(net_file), utf8_name(self._scratch / "step")
+        net_file.write_text(to_text(net), encoding="utf-8")
+        solver_file.write_text(to_text(settings), encoding="utf-8")
+        try:
+            with sharing_batches(self._workers):
+                return caffe.get_solver(utf8_name(solver_file))
+        except SystemError:  # pycaffe has printed the cause, and cleared it
+            raise InputError(f"{name}: a Python layer cannot be imported; see Caffe's log") from None
 
     def _latest_weights(self) -> weights.Weights:
         weights.load_all(weights.weights_of(self.net), self.deploy, "the train net")
         return {name: [array.copy() for array in arrays] for name, arrays in weights.weights_of(self.deploy).items()}
 
     def join_workers(self) -> None:
-        """Start from the weights of rank 0. From then on, average gradients and BatchNorm's statistics at each step."""
-        if self._workers.size == 1:
-            return
-        statistics: dict[int, Any] = {}  # by address, so that a shared blob counts once
-        learnt: dict[int, Any] = {}
-        for layer in self._layers:
-            for blob in layer.blobs:
-                (statistics if layer.type == "BatchNorm" else learnt)[blob.data.ctypes.data] = blob
-        self._workers.broadcast([blob.data for blob in (*statistics.values(), *learnt.values())])
-        self._workers.broadcast([array for arrays in self.average.values() for array in arrays])
-        share = self.feed.count / self.feed.options.batch_size
+        """Start from the weights of rank 0."""
+        if self._workers.size > 1:
+            self._workers.broadcast([parameter.blob.data for parameter in self._parameters])
+            self._workers.broadcast([array for arrays in self.average.values() for array in arrays])
+            self._reseed()
 
-        def exchange() -> None:
-            arrays = [blob.data for blob in statistics.values()] + [blob.diff for blob in learnt.values()]
-            self._workers.average(arrays, share)
-
-        self.caffe_solver.add_callback(lambda: None, exchange)
-        self._reseed()
+    def _before_update(self) -> None:
+        if self._workers.size > 1:
+            arrays = [each.blob.data if each.is_statistic else each.blob.diff for each in self._parameters]
+            self._workers.average(arrays, self.feed.count / self.feed.options.batch_size)
+        if self._adam:
+            self._adam.turn_gradients_into_steps(self.steps)
 
     def _reseed(self) -> None:
         """Each worker, and each resumed stretch, gets dropout masks of its own."""
@@ -107,17 +114,34 @@ class Solver:
             path.unlink()
         try:  # Caffe does not notice a write that is cut short
             pb.NetParameter.FromString(model)
-            return model, pb.SolverState.FromString(state)
+            parsed_state = pb.SolverState.FromString(state)
         except DecodeError:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(self._scratch)) from None
+        if self._adam:
+            self._adam.write_into(parsed_state)
+        return model, parsed_state
 
     def restore(self, state: Any, caffemodel: Path, average: weights.Weights) -> None:
         """`state` is a SolverState. It names its caffemodel by the path it had, and runs can be moved."""
         weights.load_all(weights.read_weights(caffemodel), self.net, caffemodel)
         state.ClearField("learned_net")
+        if self._adam:
+            self._adam.take_from(state)
         path = self._scratch / "resumed.solverstate"
         path.write_bytes(state.SerializeToString())
         self.caffe_solver.restore(utf8_name(path))
         path.unlink()
         self.average = average
         self._reseed()
+
+
+def _parameters_of(net: Any, definition: Net) -> list[Parameter]:
+    """Those of a `caffe.Net` in the order of a solver's history, where one that layers share counts once."""
+    layers = {layer.name: layer for layer in definition.layer if runs_in(layer, pb.TRAIN, definition.state)}
+    found: dict[int, Parameter] = {}
+    for name, blobs in net.params.items():
+        specs = layers[name].param
+        for index, blob in enumerate(blobs):
+            decay_mult = specs[index].decay_mult if index < len(specs) else 1.0
+            found.setdefault(blob.data.ctypes.data, Parameter(blob, decay_mult, layers[name].type == "BatchNorm"))
+    return list(found.values())

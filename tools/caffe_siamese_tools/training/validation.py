@@ -10,21 +10,28 @@ from caffe_siamese.data.dataset import Dataset
 from caffe_siamese.data.holdout import MOST_HELD_IMAGES, hold_out
 from caffe_siamese.data.selection import Selection
 from caffe_siamese.workers import WorkerGroup
+from caffe_siamese_tools.nets.fast_inference import FastNet
 from caffe_siamese_tools.nets.forward import DeployNet
-from caffe_siamese_tools.run.card import ModelCard
+from caffe_siamese_tools.nets.weights import weights_of
+from caffe_siamese_tools.run.definition import Definition
 
 
 class Validation:
     """Checks during training use a `sample` of the data, if the `whole` is large."""
 
-    def __init__(self, data: Selection, card: ModelCard, workers: WorkerGroup, on_gpu: bool) -> None:
+    def __init__(self, data: Selection, definition: Definition, workers: WorkerGroup, on_gpu: bool) -> None:
         self.whole = self.sample = data.dataset
         if len(self.whole) > 2 * MOST_HELD_IMAGES:
             self.sample = hold_out(self.whole, 0.5).validation
-        self._cache, self._card, self._workers, self._on_gpu = data.cache, card, workers, on_gpu
+        self._cache, self._card, self._workers = data.cache, definition.card, workers
+        self._fast_net = None if on_gpu else FastNet(definition.deploy.parsed, self._card.feature)
 
     def embed(self, net: Any, part: Dataset) -> np.ndarray:
-        """The embeddings of `whole` or of `sample`. The workers share the work, and each gets all."""
-        deployed = DeployNet(net, self._card.preprocessing, self._card.feature, self._card.normalize, self._on_gpu)
+        """What the deploy `net` makes of `whole` or of `sample`. The workers share the work, and each gets all."""
+        if self._fast_net:
+            self._fast_net.load(weights_of(net))
+            net = self._fast_net.net
+        card = self._card
+        deployed = DeployNet(net, card.preprocessing, card.feature, card.normalize, on_gpu=not self._fast_net)
         rows = deployed.embed(self._cache.take, part.items[self._workers.share(len(part))])
         return self._workers.gather(rows)[0]

@@ -7,6 +7,7 @@ import traceback
 from contextlib import ExitStack
 from pathlib import Path
 
+import cv2
 from threadpoolctl import threadpool_limits
 
 from caffe_siamese.data.cache import map_saved
@@ -45,6 +46,9 @@ def work(folder: RunFolder, workers: WorkerGroup, gpu: int | None, reporter: Rep
                     stack.enter_context(logging_to(folder.log))
             stack.enter_context(on_stop_signals(received.append))
             stack.enter_context(threadpool_limits(None if uses_threads else 1))
+            if workers.size > 1:
+                stack.callback(cv2.setNumThreads, cv2.getNumThreads())
+                cv2.setNumThreads(1)
             stack.callback(map_saved(folder.scratch).clear)  # holds the decoded images until then
             on_device(device, train)
         except (SharedError, Stopped):
@@ -74,7 +78,7 @@ def try_nets(path: str) -> None:
     """Just build the run's nets. For a process of its own, which Caffe may abort."""
     folder = RunFolder(path)
     decoded = map_saved(folder.scratch)
-    Solver(folder.read_definition(), _own_scratch(folder, ALONE), ALONE)
+    Solver(folder.read_definition(), _own_scratch(folder, ALONE), ALONE, native=False)
     decoded.clear()
 
 

@@ -13,6 +13,8 @@ from caffe_siamese.errors import InputError
 from caffe_siamese.workers import SharedError, WorkerGroup
 from caffe_siamese_tools.system.messages import cause_of
 
+_SMALL = 4096
+
 
 class MpiGroup(WorkerGroup):
     def __init__(self) -> None:
@@ -26,9 +28,16 @@ class MpiGroup(WorkerGroup):
         return np.concatenate(parts), slice(start, start + len(rows))
 
     def average(self, arrays: Sequence[np.ndarray], share: float) -> None:
-        for array in arrays:
+        # Small arrays travel together, as each exchange takes as long as some thousand values do.
+        small = [array for array in arrays if array.size < _SMALL]
+        joined = np.concatenate([np.empty(0, np.float32), *(array.ravel() for array in small)])
+        for array in [joined, *(array for array in arrays if array.size >= _SMALL)]:
             array *= np.float32(share)
             self._world.Allreduce(MPI.IN_PLACE, array)
+        start = 0
+        for array in small:
+            array[...] = joined[start : start + array.size].reshape(array.shape)
+            start += array.size
 
     def broadcast(self, arrays: Sequence[np.ndarray]) -> None:
         for array in arrays:
