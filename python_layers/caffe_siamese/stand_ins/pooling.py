@@ -4,8 +4,11 @@ from __future__ import annotations
 
 from typing import Sequence
 
+import numpy as np
+
 from caffe_siamese.layers.base import Blobs, as_rows, reports_errors
 from caffe_siamese.maths.maps.pooling import max_pool, write_gradient
+from caffe_siamese.maths.maps.windows import OUTSIDE
 from caffe_siamese.stand_ins.base import StandIn, maps_shape, output_size, windows_of
 
 
@@ -24,6 +27,8 @@ class MaxPooling(StandIn):
             size = output_size(self._windows, shape, self._round_up)
             top[0].reshape(shape[0], *size, shape[3])
             self._shape, self._places = shape, self._windows.places((1, *shape[1:]), size)
+            inside = self._places[self._places != OUTSIDE]
+            self._covers_once = len(inside) == len(np.unique(inside)) == shape[1] * shape[2]
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         max_pool(as_rows(bottom[0].data), self._places, self._shape[3], as_rows(top[0].data))
@@ -31,4 +36,4 @@ class MaxPooling(StandIn):
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         if propagate_down[0]:
             x, x_diff = as_rows(bottom[0].data), as_rows(bottom[0].diff)
-            write_gradient(x, self._places, self._shape[3], as_rows(top[0].diff), x_diff)
+            write_gradient(x, self._places, self._shape[3], self._covers_once, as_rows(top[0].diff), x_diff)

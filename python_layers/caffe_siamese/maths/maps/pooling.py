@@ -35,10 +35,13 @@ def max_pool(x: np.ndarray, places: np.ndarray, channels: int, y: np.ndarray) ->
 
 
 @kernel
-def write_gradient(x: np.ndarray, places: np.ndarray, channels: int, y_diff: np.ndarray, x_diff: np.ndarray) -> None:
-    """To find the winners again is quicker than to store them."""
+def write_gradient(
+    x: np.ndarray, places: np.ndarray, channels: int, covers_once: bool, y_diff: np.ndarray, x_diff: np.ndarray
+) -> None:
+    """With `covers_once`, each pixel is in one window. To find the winners again is quicker than to store them."""
     for image in range(len(x)):
-        x_diff[image] = 0
+        if not covers_once:
+            x_diff[image] = 0
         for pixel in range(len(places)):
             for k in range(0, channels, LANES):
                 count, start = channels - k, image * x.shape[1] + k
@@ -47,4 +50,4 @@ def write_gradient(x: np.ndarray, places: np.ndarray, channels: int, y_diff: np.
                 for tap in range(places.shape[1]):
                     if places[pixel, tap] != OUTSIDE:
                         place, share = start + places[pixel, tap], where_equal(winner, splat(tap), diff, splat(0))
-                        store(x_diff, place, count, load(x_diff, place, count) + share)
+                        store(x_diff, place, count, share if covers_once else load(x_diff, place, count) + share)
