@@ -48,7 +48,7 @@ CASES = {
     "MobileFaceNet": Case(published_nets.mobilefacenet(), (3, 112, 112), 16),
     "ResNet-18": Case(published_nets.resnet18(), (3, 112, 112), 32),
 }
-# No kernel was timed on these while it was written.
+# No kernel was tuned on these.
 OTHERS = {
     "MobileNet": Case(published_nets.mobilenet_v1(), (3, 224, 224), 8),
     "MobileNetV2": Case(published_nets.mobilenet_v2(), (3, 224, 224), 8),

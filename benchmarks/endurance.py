@@ -27,14 +27,20 @@ def start(run: Path) -> subprocess.Popen[bytes]:
     return subprocess.Popen(arguments, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
 
 
+def resident_megabytes(process: int) -> float:
+    """Of the command and of the worker that it has started."""
+    workers = Path(f"/proc/{process}/task/{process}/children").read_text().split()
+    statuses = (Path(f"/proc/{each}/status").read_text() for each in [process, *workers])
+    return sum(int(size) for status in statuses for size in re.findall(r"VmRSS:\s*(\d+)", status)) / 1024
+
+
 def memory_growth(run: Path) -> float:
     """Train straight through. Returns the resident MB gained from a tenth of the way to the last tenth."""
     process, sizes = start(run), []
     assert process.stderr
     for line in process.stderr:
         if line.startswith(b"step "):
-            resident = re.findall(r"VmRSS:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())
-            sizes.append(int(resident[0]) / 1024)
+            sizes.append(resident_megabytes(process.pid))
     assert process.wait() == 0
     print("resident MB at each twentieth:", " ".join(f"{size:.0f}" for size in sizes))
     return sizes[-2] - sizes[1]  # the last one already draws the report
