@@ -87,7 +87,7 @@ def plot(traces: dict[str, np.ndarray], path: str) -> None:
     axes.xaxis.set_major_formatter(ScalarFormatter())
     axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     axes.grid(alpha=0.25)
-    axes.legend(frameon=False, loc="lower left", fontsize="small")
+    axes.legend(frameon=False, loc="lower center", ncol=3, bbox_to_anchor=(0.5, 1), fontsize="small")
     figure.savefig(path, dpi=110)
 
 

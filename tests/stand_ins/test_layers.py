@@ -5,7 +5,7 @@ import sys
 
 import numpy as np
 import pytest
-from hypothesis import assume, given, settings
+from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 
 import support
@@ -34,9 +34,10 @@ def window(kernel, stride, pad):
 
 
 @settings(max_examples=60)
+@example(2, 3, 2, 2, 4, (3, 3), (2, 2), (0, 0), True)  # a map smaller than the kernel
 @given(st.integers(1, 3), CHANNELS, SIDES, SIDES, CHANNELS, PAIRS, PAIRS, PADS, st.booleans())
 def test_convolution(images, channels, height, width, outputs, kernel, stride, pad, bias):
-    assume(kernel[0] <= height + 2 * pad[0] and kernel[1] <= width + 2 * pad[1])
+    assume(kernel[0] - stride[0] < height + 2 * pad[0] and kernel[1] - stride[1] < width + 2 * pad[1])
     layers = convolution("out", "data", outputs, f"{window(kernel, stride, pad)} bias_term: {str(bias).lower()}")
     assert assert_stands_in(layers, (images, channels, height, width)) == [
         "ChannelsLast",
@@ -73,7 +74,7 @@ def test_winograds_convolution_in_several_chunks():
 
 @given(st.integers(1, 3), CHANNELS, SIDES, SIDES, PAIRS, PAIRS, PADS)
 def test_depthwise_convolution(images, channels, height, width, kernel, stride, pad):
-    assume(kernel[0] <= height + 2 * pad[0] and kernel[1] <= width + 2 * pad[1])
+    assume(kernel[0] - stride[0] < height + 2 * pad[0] and kernel[1] - stride[1] < width + 2 * pad[1])
     layers = convolution("x", "data", channels) + convolution(
         "out", "x", channels, f"{window(kernel, stride, pad)} group: {channels}"
     )

@@ -235,3 +235,66 @@ def test_much_embedding_swaps_the_stand_ins_in_and_changes_no_row(faces, tmp_pat
     np.testing.assert_allclose(model.embed(images, workers), wanted, atol=1e-5)
     assert model._embedder._fast_net is not None
     np.testing.assert_allclose(model.embed(images[:1]), wanted[:1], atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["", "relu"])
+def test_rectifiers_of_one_name_keep_their_own_slopes(name):
+    text = (
+        inputs(data=SHAPE)
+        + convolution("x", "data", 4)
+        + layer("ReLU", name, "x", "x", "relu_param { negative_slope: 0.2 }")
+    )
+    text += convolution("out", "x", 4) + layer("ReLU", name, "out", "out")
+
+    def both():
+        native, fast = load_net_text(text, caffe.TEST), FastNet(parsed(text), "out")
+        fast.load(weights_of(native))
+        pixels = np.random.default_rng(0).normal(size=SHAPE)
+        return [net.forward(data=pixels)["out"].copy() for net in (fast.net, native)]
+
+    np.testing.assert_allclose(*on_device(None, both), atol=1e-5)
+
+
+def test_the_tops_of_a_split_still_share_their_memory():
+    layers = convolution("x", "data", 4) + layer("Split", "split", "x", "p q") + layer("BatchNorm", "norm", "p", "p")
+    assert assert_stands_in(layers + convolution("y", "p", 4) + layer("Eltwise", "out", "y q"), SHAPE, caffe.TEST)
+
+
+def test_a_stage_of_the_solver_and_a_decay_that_a_later_sharer_states(faces, tmp_path):
+    stage = 'include { stage: "aux" }'
+    heads = fc("a", "feat", f'{stage} param {{ name: "w" }}', 'weight_filler { type: "xavier" }')
+    heads += fc("b", "feat", f'{stage} param {{ name: "w" decay_mult: 0 }}')
+    heads += layer("EuclideanLoss", "aux", "a b", more=stage)
+    edits = [
+        CALM,
+        ("solver", "type:", 'train_state { stage: "aux" } type:'),
+        ("train", 'layer {\n  name: "unit"', heads + 'layer {\n  name: "unit"'),
+    ]
+
+    def train_both():
+        ours, native = solver_pair(faces, tmp_path, "--weight-decay", 1, edits=edits)
+        start = {name: [array.copy() for array in arrays] for name, arrays in weights_of(native.net).items()}
+        for _ in range(8):
+            ours.step()
+        native.step(8)
+        assert "a" in start
+        assert_same_weights(ours, native, start, 0.02)
+
+    on_device(None, train_both)
+
+
+def test_snapshots_hold_the_stock_layers(trained):
+    snapshot = pb.NetParameter.FromString(next(trained.glob("snapshots/*.caffemodel")).read_bytes())
+    for one in snapshot.layer:
+        one.ClearField("blobs")
+    assert snapshot == parsed((trained / "train.prototxt").read_text())
+
+
+def test_a_converted_net_can_be_saved_as_hdf5(tmp_path):
+    text = inputs(data=SHAPE) + convolution("x", "data", 4) + layer("BatchNorm", "out", "x")
+    _, out = convert(tmp_path, text, "--fast-cpu")
+    solver = f'net: "{out}" lr_policy: "fixed" max_iter: 1 solver_mode: CPU'
+    solver += f' snapshot_format: HDF5 snapshot_prefix: "{tmp_path}/s"'
+    support.run("caffe", "train", "--solver", write(tmp_path, solver, "solver"))
+    stock = caffe.Net(str(write(tmp_path, text, "stock")), caffe.TEST, weights=f"{tmp_path}/s_iter_1.caffemodel.h5")
+    assert stock.params["out"][2].data[0] > 0

@@ -17,11 +17,12 @@ _LEVELS, _SHARE_OF_CONTRAST = 1, 0.03  # the thumbnails of copies differ by at m
 _LEAST_CONTRAST = 8  # flatter thumbnails tell nothing
 
 
-def fingerprint(pixels: np.ndarray, was_reduced: bool) -> tuple[int, bool, np.ndarray]:
+def fingerprint(pixels: np.ndarray, was_reduced: bool) -> np.void:
     """One FINGERPRINT, of a loaded image."""
-    digest = int.from_bytes(hashlib.sha256(pixels.tobytes()).digest()[:8], "little")
-    grey = cv2.cvtColor(pixels, cv2.COLOR_BGR2GRAY) if pixels.shape[2] == 3 else pixels
-    return digest, was_reduced, cv2.resize(grey, (_SIDE, _SIDE), interpolation=cv2.INTER_AREA).ravel()
+    digest = hashlib.sha256(pixels.tobytes()).digest()[:8]
+    grey = cv2.cvtColor(pixels, cv2.COLOR_BGR2GRAY) if pixels.shape[2] == 3 else pixels.reshape(pixels.shape[:2])
+    thumbnail = cv2.resize(grey, (_SIDE, _SIDE), interpolation=cv2.INTER_AREA)
+    return np.frombuffer(digest + bytes([was_reduced]) + thumbnail.tobytes(), FINGERPRINT)[0]
 
 
 def no_fingerprints() -> np.ndarray:

@@ -7,6 +7,7 @@ from typing import Any, Mapping
 
 from caffe_siamese.errors import InputError
 from caffe_siamese_tools.importing.blob_shapes import BlobShapes
+from caffe_siamese_tools.nets import graph
 from caffe_siamese_tools.nets.parts import Layer, python_param
 
 
@@ -25,10 +26,7 @@ class Edit:
 
     def new_name(self, name: str) -> str:
         """`name`, altered if a layer or a blob has it."""
-        while name in self.names:
-            name += "_"
-        self.names.add(name)
-        return name
+        return graph.unused_name(name, self.names)
 
     def insert(self, kind: str, name: str, bottoms: list[str], tops: list[str], **fields: Any) -> None:
         """Put a new layer before this one, in the same phases."""

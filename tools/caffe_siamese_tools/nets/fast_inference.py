@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from caffe_siamese_tools.nets import graph
 from caffe_siamese_tools.nets.anatomy import for_inference
 from caffe_siamese_tools.nets.parts import Layer, Net, copy_of, to_text
 from caffe_siamese_tools.nets.stand_ins import is_plain, only_reader, scales_channels, stands_in_for, with_stand_ins
@@ -26,6 +27,10 @@ class FastNet:
         folded = copy_of(definition)
         del folded.layer[:]
         layers, self._folded = _fold(for_inference(definition.layer), feature)
+        taken = graph.names_in(layers)
+        for number, layer in enumerate(layers):
+            if layer.type == "ReLU":  # it has no weights, so it may have no name or share one
+                layer.name = graph.unused_name(f"relu{number}", taken)
         folded.layer.extend(layers)
         swapped = with_stand_ins(folded, keep=[feature])
         rectifiers = _take_out_rectifiers(swapped)

@@ -90,6 +90,14 @@ def names_in(layers: Sequence[Layer]) -> set[str]:
     return {name for layer in layers for name in (layer.name, *layer.bottom, *layer.top)}
 
 
+def unused_name(name: str, taken: set[str]) -> str:
+    """`name`, lengthened until it is not among the `taken`, to which it is then added."""
+    while name in taken:
+        name += "_"
+    taken.add(name)
+    return name
+
+
 def is_loss(layer: Layer) -> bool:
     """By its weight or by its type's name, which also tells for the losses of forks and in Python."""
     return any(layer.loss_weight) or "loss" in (layer.type + layer.python_param.layer).lower()

@@ -25,7 +25,6 @@ _ORDER_DOES_NOT_MATTER = (
     "Exp",
     "Power",
     "Sigmoid",
-    "Split",
     "Swish",
     "TanH",
 )
@@ -161,15 +160,15 @@ class _Swapper:
         source, channels = self._maps[first.bottom[0]]
         tables = []
         if norm := chain.get("BatchNorm"):
-            tables.append(self._unused(f"{norm.name}/statistics"))
+            tables.append(self._unused(f"{norm.name}_statistics"))
             was_read = any(source in new.bottom and source not in new.top for new in self._swapped)
             stand_in = self._add("BatchNorm", norm, [source], tables[:] if was_read else [source, *tables])
             for spec in param_specs(stand_in, 3):  # as the native layer does for itself
                 spec.lr_mult = spec.decay_mult = 0
         if scale := chain.get("Scale"):
-            tables.append(self._unused(f"{scale.name}/factors"))
+            tables.append(self._unused(f"{scale.name}_factors"))
             self._add("Scale", scale, [], tables[-1:], channels=channels)
-        rectifier = chain.get("rectifier") or pb.LayerParameter(name=self._unused(f"{first.name}/apply"))
+        rectifier = chain.get("rectifier") or pb.LayerParameter(name=self._unused(f"{first.name}_apply"))
         stays_in_place = first.type == "ReLU" and first.top == first.bottom and first.relu_param.negative_slope >= 0
         if stays_in_place:
             self._moved_back.pop(result, None)
@@ -208,7 +207,7 @@ class _Swapper:
     def _in_maps(self, blob: str) -> str:
         if blob in self._maps:
             return self._maps[blob].blob
-        moved = self._unused(f"{blob}/channels_last")
+        moved = self._unused(f"{blob}_channels_last")
         self._add("ChannelsLast", pb.LayerParameter(name=moved), [self._moved_back.get(blob, blob)], [moved])
         return moved
 
@@ -217,7 +216,7 @@ class _Swapper:
             return self._moved_back.get(blob, blob)
         # For a reader that runs only in some phases, move it only in those, or it would be an output in the others.
         is_for_some = reader is not None and bool(reader.include or reader.exclude) and blob not in reader.top
-        name = self._unused(f"{blob}/channels_first")
+        name = self._unused(f"{blob}_channels_first")
         moved = name if is_for_some or blob in self._made else blob
         new = self._add("ChannelsFirst", pb.LayerParameter(name=name), [self._maps[blob].blob], [moved])
         if reader is not None and is_for_some:
@@ -230,14 +229,11 @@ class _Swapper:
 
     def _new_maps(self, blob: str, channels: int) -> str:
         self._moved_back.pop(blob, None)
-        self._maps[blob] = _Maps(self._unused(f"{blob}/maps"), channels)
+        self._maps[blob] = _Maps(self._unused(f"{blob}_maps"), channels)
         return self._maps[blob].blob
 
     def _unused(self, name: str) -> str:
-        while name in self._taken:
-            name += "_"
-        self._taken.add(name)
-        return name
+        return graph.unused_name(name, self._taken)
 
     def _add(self, kind: str, old: Layer, bottoms: list[str], tops: list[str], **options: Any) -> Layer:
         settings = copy_of(old)

@@ -15,7 +15,7 @@ from caffe_siamese.workers import WorkerGroup, sharing_batches
 from caffe_siamese_tools.nets import weights
 from caffe_siamese_tools.nets.anatomy import data_layer
 from caffe_siamese_tools.nets.graph import runs_in
-from caffe_siamese_tools.nets.parts import Net, to_text
+from caffe_siamese_tools.nets.parts import Layer, Net, copy_of, net_of, to_text
 from caffe_siamese_tools.nets.prototxt import parse
 from caffe_siamese_tools.nets.solver import utf8_name
 from caffe_siamese_tools.nets.stand_ins import with_stand_ins
@@ -44,7 +44,10 @@ class Solver:
         self.net, self.last_step = self.caffe_solver.net, settings.max_iter
         self._seed = max(settings.random_seed, 0)
         self.feed = self.net.layers[list(self.net._layer_names).index(data_layer(net, definition.train.name).name)].feed
-        self._parameters = _parameters_of(self.net, net)
+        state = copy_of(net.state)
+        state.MergeFrom(settings.train_state)
+        self._stock_net = net_of(net.name, (layer for layer in net.layer if runs_in(layer, pb.TRAIN, state)))
+        self._parameters = _parameters_of(self.net, self._stock_net.layer)
         self._adam = QuickAdam(settings, self._parameters) if has_quick_adam else None
         self.caffe_solver.add_callback(lambda: None, self._before_update)
         self.deploy = load_net_text(definition.deploy.text, caffe.TEST)
@@ -113,13 +116,18 @@ class Solver:
         for path in paths:
             path.unlink()
         try:  # Caffe does not notice a write that is cut short
-            pb.NetParameter.FromString(model)
+            saved = pb.NetParameter.FromString(model)
             parsed_state = pb.SolverState.FromString(state)
         except DecodeError:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(self._scratch)) from None
         if self._adam:
             self._adam.write_into(parsed_state)
-        return model, parsed_state
+        # A caffemodel also holds its layers' definitions. Those are to be the run's own, and no stand-ins.
+        stock, blobs = copy_of(self._stock_net), {layer.name: layer.blobs for layer in saved.layer if layer.blobs}
+        for layer in stock.layer:
+            layer.ClearField("blobs")
+            layer.blobs.extend(blobs.get(layer.name, ()))
+        return stock.SerializeToString(), parsed_state
 
     def restore(self, state: Any, caffemodel: Path, average: weights.Weights) -> None:
         """`state` is a SolverState. It names its caffemodel by the path it had, and runs can be moved."""
@@ -135,13 +143,15 @@ class Solver:
         self._reseed()
 
 
-def _parameters_of(net: Any, definition: Net) -> list[Parameter]:
-    """Those of a `caffe.Net` in the order of a solver's history, where one that layers share counts once."""
-    layers = {layer.name: layer for layer in definition.layer if runs_in(layer, pb.TRAIN, definition.state)}
+def _parameters_of(net: Any, layers: list[Layer]) -> list[Parameter]:
+    """Those of a `caffe.Net` of these `layers`, in the order of a solver's history. A shared one counts once."""
+    by_name = {layer.name: layer for layer in layers}
     found: dict[int, Parameter] = {}
     for name, blobs in net.params.items():
-        specs = layers[name].param
+        layer = by_name[name]
         for index, blob in enumerate(blobs):
-            decay_mult = specs[index].decay_mult if index < len(specs) else 1.0
-            found.setdefault(blob.data.ctypes.data, Parameter(blob, decay_mult, layers[name].type == "BatchNorm"))
+            address = blob.data.ctypes.data
+            found.setdefault(address, Parameter(blob, 1.0, layer.type == "BatchNorm"))
+            if index < len(layer.param) and layer.param[index].HasField("decay_mult"):  # any sharer may state it
+                found[address] = found[address]._replace(decay_mult=layer.param[index].decay_mult)
     return list(found.values())

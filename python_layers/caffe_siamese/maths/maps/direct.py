@@ -15,7 +15,13 @@ class DirectConvolution:
     def __init__(self, shape: tuple[int, ...], outputs: int, windows: Windows) -> None:
         images, height, width, channels = shape
         self._pad, self._outputs, self._kernel = windows.pad, outputs, windows.kernel
-        self._padded_shape = images, height + 2 * windows.pad[0], width + 2 * windows.pad[1], channels
+        self._size = height, width
+        # With a stride, Caffe accepts a map that is a little smaller than the kernel, and fills it up with zeros.
+        padded_size = (
+            max(side + 2 * pad, kernel) for side, pad, kernel in zip(self._size, windows.pad, windows.kernel)
+        )
+        self._padded_shape = (images, *padded_size, channels)
+        self._is_padded = self._padded_shape != shape
         corners = Windows((1, 1), windows.stride, (0, 0))
         self._starts = corners.places(self._padded_shape, windows.output_size((height, width))).ravel()
         taps = Windows(windows.kernel, (1, 1), (0, 0)).places((1, *self._padded_shape[1:]), (1, 1))
@@ -25,16 +31,16 @@ class DirectConvolution:
         self.weights_shape = len(self._terms), outputs
 
     def _inside(self, padded: np.ndarray) -> np.ndarray:
-        top, left = self._pad
-        return padded[:, top : padded.shape[1] - top, left : padded.shape[2] - left]
+        (top, left), (height, width) = self._pad, self._size
+        return padded[:, top : top + height, left : left + width]
 
     def _padded(self, x: np.ndarray) -> np.ndarray:
-        top, left = self._pad
-        if not top and not left:
+        if not self._is_padded:
             return x.ravel()
+        (top, left), (height, width) = self._pad, self._size
         padded = scratch("maps", *self._padded_shape)
-        padded[:, :top] = padded[:, padded.shape[1] - top :] = 0
-        padded[:, :, :left] = padded[:, :, padded.shape[2] - left :] = 0
+        padded[:, :top] = padded[:, top + height :] = 0
+        padded[:, :, :left] = padded[:, :, left + width :] = 0
         self._inside(padded)[...] = x
         return padded.ravel()
 
@@ -68,7 +74,7 @@ class DirectConvolution:
     def _write_input_gradient(self, weights: np.ndarray, y_diff: np.ndarray, x_diff: np.ndarray) -> None:
         """Each output pixel adds to its window. A row of a window lies in one piece, and is one product."""
         _, _, width, channels = self._padded_shape
-        padded = scratch("maps", *self._padded_shape) if any(self._pad) else x_diff
+        padded = scratch("maps", *self._padded_shape) if self._is_padded else x_diff
         if not self._covers_once:
             padded.fill(0)
         outputs, kernel_width = np.arange(self._outputs), self._kernel[1]

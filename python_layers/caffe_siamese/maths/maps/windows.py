@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple, Tuple
 
 import numpy as np
@@ -19,7 +20,8 @@ class Windows(NamedTuple):
         """How many fit along each side. Caffe's pooling rounds up, but starts no window in the padding."""
         counts = []
         for side, kernel, stride, pad in zip(size, *self):
-            count = (side + 2 * pad - kernel + (stride - 1 if round_up else 0)) // stride + 1
+            strides = (side + 2 * pad - kernel) / stride
+            count = 1 + (math.ceil(strides) if round_up else int(strides))  # towards zero, as C++ divides
             starts_outside = round_up and any(self.pad) and (count - 1) * stride >= side + pad
             counts.append(count - 1 if starts_outside else count)
         return counts[0], counts[1]
