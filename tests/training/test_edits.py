@@ -230,7 +230,8 @@ def test_so_it_does_for_new_identities_but_not_for_data_that_is_gone(faces, stra
 
 def test_the_shipped_weights_are_the_running_average(faces, tmp_path):
     steps = 30
-    cli(*arguments(faces, tmp_path, "--iterations", steps, "--lr-policy", "fixed", "--learning-rate", 0.05))
+    # The replay below is on Caffe's own layers. At a higher rate, their rounding would lead it elsewhere.
+    cli(*arguments(faces, tmp_path, "--iterations", steps, "--lr-policy", "fixed", "--learning-rate", 0.01))
     best = siamese.load(tmp_path).metrics["best_step"]
     solver, shipped = caffe.get_solver(str(tmp_path / "solver.prototxt")), read_weights(tmp_path / "model.caffemodel")
     average = 0
