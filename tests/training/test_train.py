@@ -8,7 +8,10 @@ import signal
 import numpy as np
 import pytest
 
+from caffe_siamese_tools.nets.parts import to_text
+from caffe_siamese_tools.nets.stand_ins import with_stand_ins
 from support import COMMAND, cli, command, device, refusal, run, write_identities, write_image
+from support_stand_ins import parsed
 from support_training import STEPS, arguments, assert_same_result, flat, last_weights, start
 
 
@@ -22,11 +25,25 @@ def test_a_run_holds_its_best_model_and_says_what_it_did(trained, faces):
     assert str(faces).encode() not in model and b"caffe_siamese" not in model
 
 
-def test_the_caffe_binary_trains_the_same_net(straight, tmp_path):
-    solver = (straight / "solver.prototxt").read_text().replace(str(straight / "snapshots"), str(tmp_path))
-    (tmp_path / "solver.prototxt").write_text(solver)
-    run("caffe", "train", "--solver", tmp_path / "solver.prototxt", env={"OPENBLAS_NUM_THREADS": "1"})
-    np.testing.assert_allclose(flat(tmp_path / f"caffe_iter_{STEPS}.caffemodel"), last_weights(straight), atol=1e-4)
+def weights_from_the_caffe_binary(folder, steps):
+    run("caffe", "train", "--solver", folder / "solver.prototxt", env={"OPENBLAS_NUM_THREADS": "1"})
+    return flat(folder / f"snapshots/caffe_iter_{steps}.caffemodel")
+
+
+def test_the_caffe_binary_trains_the_same_net(faces, tmp_path):
+    """Only for some steps: native layers round differently, and in a long run that tips a ReLU or a maximum."""
+    cli(*arguments(faces, tmp_path, "--iterations", 10))
+    np.testing.assert_allclose(weights_from_the_caffe_binary(tmp_path, 10), last_weights(tmp_path, 10), atol=1e-4)
+
+
+def test_the_caffe_binary_ends_a_long_run_alike_on_the_same_layers(straight, tmp_path):
+    folder = shutil.copytree(straight, tmp_path / "run")
+    solver, net = folder / "solver.prototxt", folder / "train.prototxt"
+    solver.write_text(solver.read_text().replace(str(straight), str(folder)))
+    if not device():
+        net.write_text(to_text(with_stand_ins(parsed(net.read_text()))))
+    tolerance = 1e-4 if device() else 0  # a GPU sums in no fixed order
+    np.testing.assert_allclose(weights_from_the_caffe_binary(folder, STEPS), last_weights(straight), atol=tolerance)
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
