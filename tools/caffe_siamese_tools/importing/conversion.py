@@ -137,9 +137,8 @@ def _rename_clashing_tops(file: NetFile) -> list[str]:
             earlier_writes = max((writes[phase][top] for phase in phases), default=0)
             name = top
             if earlier_writes:
-                name = f"{top}_{earlier_writes + 1}"
-                while name in taken:
-                    name += "_"
+                # A copy of `taken`, so that a blob gets the same new name in TRAIN and in TEST.
+                name = graph.unused_name(f"{top}_{earlier_writes + 1}", set(taken))
                 layer.top[index] = name
                 why = "cannot be written in place" if in_place else "was written twice, on which Caffe aborts"
                 changes.append(f"{file.where(layer)}: its top {top!r} {why}; it is now {name!r}")

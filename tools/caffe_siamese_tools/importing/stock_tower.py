@@ -63,10 +63,7 @@ def _normalize_out_of_place(layers: list[Layer], feature: str, names: set[str]) 
     for index, layer in enumerate(layers):
         if is_normalization(layer) and layer.top[:] == layer.bottom[:]:
             old = layer.top[0]
-            new = f"{old}_unit"
-            while new in names:
-                new += "_"
-            names.add(new)
+            new = graph.unused_name(f"{old}_unit", names)
             layer.top[0] = new
             graph.rename_blob(layers[index + 1 :], old, new)
             if feature == old:
@@ -98,9 +95,7 @@ def _unpinned(layer: Layer) -> Layer:
     stock = as_stock(layer, pb.LayerParameter)
     graph.free_from_phase(stock)
     stock.ClearField("loss_weight")
-    statistics = stock.batch_norm_param
-    if statistics.HasField("use_global_stats") and not statistics.use_global_stats:
-        statistics.ClearField("use_global_stats")  # or TEST would depend on the batch
+    graph.free_from_batch_statistics(stock)
     return stock
 
 

@@ -72,8 +72,7 @@ def find_embedding(net: Net, name: object) -> Embedding:
             )
         for field in ("include", "exclude"):
             layer.ClearField(field)
-        if layer.batch_norm_param.HasField("use_global_stats") and not layer.batch_norm_param.use_global_stats:
-            layer.batch_norm_param.ClearField("use_global_stats")  # or an embedding would depend on its batch
+        graph.free_from_batch_statistics(layer)
     for layer in graph.namesakes([layer for layer in net.layer if graph.runs_in(layer, pb.TRAIN, net.state)]):
         raise InputError(f"{name}: layer {layer.name!r} shares its name with another, and weights go by name")
     graph.rename_blob(tower.layers, images, INPUT)

@@ -41,6 +41,13 @@ def free_from_phase(layer: Layer) -> None:
             settings.ClearField("engine")  # the default is cuDNN too, where there is one
 
 
+def free_from_batch_statistics(layer: Layer) -> None:
+    """Drop a BatchNorm's `use_global_stats: false`, with which an embedding would depend on its batch."""
+    settings = layer.batch_norm_param
+    if settings.HasField("use_global_stats") and not settings.use_global_stats:
+        settings.ClearField("use_global_stats")
+
+
 def producer(layers: Sequence[Layer], blob: str) -> Layer | None:
     """The layer that makes `blob`, not counting those that then change it in place."""
     return next((layer for layer in layers if blob in layer.top and blob not in layer.bottom), None)

@@ -18,7 +18,7 @@ def subtract_mean_image(tower: Tower, path: str, preprocessing: Preprocessing) -
     mean = read_mean_file(path)
     if mean.shape[2] == 2 * preprocessing.channels:  # of pairs stacked as channels
         mean = mean[..., : preprocessing.channels]
-    wanted = preprocessing.height, preprocessing.width, preprocessing.channels
+    wanted = preprocessing.loaded_shape
     if mean.shape != wanted:
         raise InputError(f"{path}: found a mean image of shape {mean.shape}, wanted {wanted}; or give --mean")
     bias = np.empty((1, *preprocessing.shape), np.float32)

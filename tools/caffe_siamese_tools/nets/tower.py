@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, Sequence
 
+from caffe_siamese_tools.nets.graph import unused_name
 from caffe_siamese_tools.nets.parts import Layer, Net, input_layer, net_of, to_text
 from caffe_siamese_tools.system.pycaffe import caffe, load_net_text
 
@@ -39,7 +40,4 @@ class Tower:
 
     def unused(self, name: str) -> str:
         """`name`, altered if the tower has a layer or a blob so called."""
-        taken = self.names()
-        while name in taken:
-            name += "_"
-        return name
+        return unused_name(name, self.names())
