@@ -14,6 +14,17 @@ from caffe_siamese_tools.cli import main
 
 ROOT = Path(__file__).parents[1]
 COMMAND = [sys.executable, "-m", "caffe_siamese_tools"]
+# A user's own launcher. The variables let Open MPI run as root and on few cores, and add no messages of its own.
+MPIEXEC = [
+    "env",
+    "OMPI_ALLOW_RUN_AS_ROOT=1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1",
+    "OMPI_MCA_rmaps_base_oversubscribe=1",
+    "PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe",
+    "OMPI_MCA_orte_execute_quiet=1",
+    "PRTE_MCA_prte_execute_quiet=1",
+    "mpiexec",
+]
 GPU = None  # set by `pytest --gpu ID`
 
 
@@ -79,3 +90,11 @@ def write_identities(folder, identities, images, shape=(24, 20, 3), seed=0):
             pixels = pattern + rng.normal(0, 25, pattern.shape) + rng.normal(0, 25)
             write_image(folder / f"person{identity}" / f"{image:02}.png", pixels.clip(0, 255).astype(np.uint8))
     return folder
+
+
+def overlay_environment(folder):
+    """Makes a virtual environment that sees this one's packages behind its own. Returns its Python."""
+    run(sys.executable, "-m", "venv", "--without-pip", folder)
+    paths = [path for path in sys.path if os.path.basename(path) in ("site-packages", "dist-packages")]
+    (next(folder.glob("lib/*/site-packages")) / "behind.pth").write_text("\n".join(paths))
+    return folder / "bin/python"

@@ -63,7 +63,7 @@ for out in "ab":
     assert state() == before
 os.write(1, b"%d " % model.metrics["best_step"])
 """
-    done = support.run("mpiexec", "-n", 2, sys.executable, "-c", script, cwd=tmp_path)
+    done = support.run(*support.MPIEXEC, "-n", 2, sys.executable, "-c", script, cwd=tmp_path)
     assert done.stdout == "4 4 " and "Creating layer" not in done.stderr
     assert "Iteration" in (tmp_path / "b/caffe.log").read_text()
 

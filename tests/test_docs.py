@@ -8,11 +8,11 @@ from importlib.util import find_spec
 import cv2
 import pytest
 
-from support import COMMAND, ROOT, command, run, write_image
+from support import COMMAND, MPIEXEC, ROOT, command, run, write_image
 from support_nets import fc, inputs, layer, random_weights, write
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-PROGRAMS = {"caffe-siamese": COMMAND, "caffe": ["caffe"], "mpiexec": ["mpiexec"]}
+PROGRAMS = {"caffe-siamese": COMMAND, "caffe": ["caffe"], "mpiexec": MPIEXEC}
 EXTRAS = {"export": "onnx", "mpiexec": "mpi4py", "--workers": "mpi4py"}
 FIGURES = r'equal error rate +\d+\.\d\d%|"eer": [\d.]+'
 RESULTS = {  # what each command prints once it has done its work

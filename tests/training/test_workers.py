@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from support import COMMAND, cli, command, edit, run
+from support import COMMAND, MPIEXEC, cli, command, edit, run
 from support_training import STEPS, arguments, last_weights, start
 
 pytest.importorskip("mpi4py", reason="the mpi extra is not installed")
@@ -53,7 +53,7 @@ for _ in range(3):
     solver.step()
 np.savez(str(workers.rank), **{name: blobs[0].data for name, blobs in solver.net.params.items()})
 """
-    run("mpiexec", "-n", 2, sys.executable, "-c", script, cwd=tmp_path)
+    run(*MPIEXEC, "-n", 2, sys.executable, "-c", script, cwd=tmp_path)
     first, second = (np.load(tmp_path / f"{rank}.npz") for rank in range(2))
     statistics = [name for name in first if name.endswith("_norm")]
     assert statistics and all(first[name].any() for name in statistics)
@@ -140,7 +140,7 @@ def test_the_whole_progress_bar_fits_80_columns(workers, faces, tmp_path):
 
 
 def test_under_mpiexec_one_rank_reports_results_and_mistakes(faces, tmp_path):
-    launcher = ["mpiexec", "-n", 2, *COMMAND]
+    launcher = [*MPIEXEC, "-n", 2, *COMMAND]
     done = run(*launcher, *arguments(faces, tmp_path / "good", "--iterations", 4))
     assert done.stdout.count("equal error rate") == done.stderr.count("2 workers") == 1
     data = shutil.copytree(faces, tmp_path / "data")
@@ -152,6 +152,8 @@ def test_under_mpiexec_one_rank_reports_results_and_mistakes(faces, tmp_path):
 @pytest.mark.checkout
 @pytest.mark.skipif(os.geteuid() != 0 or not shutil.which("ip"), reason="network namespaces need root and iproute2")
 def test_two_hosts_take_the_steps_that_one_would(faces, tmp_path):
+    if "HYDRA" not in run("mpiexec", "--version").stdout:
+        pytest.skip("two-hosts gives the options of MPICH's launcher")
     command(*arguments(faces, tmp_path / "one", "--iterations", 10))
     two_hosts = Path(__file__).with_name("two-hosts")
     done = run(two_hosts, *COMMAND, *arguments(faces, tmp_path / "two", "--iterations", 10))

@@ -6,6 +6,7 @@ Each device therefore has a thread of its own, and the caller's mode neither mat
 
 from __future__ import annotations
 
+import ctypes
 import os
 import queue
 import threading
@@ -14,19 +15,48 @@ from functools import lru_cache
 from typing import Any, Callable, TypeVar
 
 from caffe_siamese.errors import InputError
-from caffe_siamese_tools.system.pycaffe import caffe, run_apart
+from caffe_siamese_tools.system.pycaffe import caffe, run_apart, show_children_only
 
 T = TypeVar("T")
+_home_gpu: int | None = None
 
 
 @lru_cache(maxsize=None)
 def check_gpu(gpu: int, *, needed_now: bool = True) -> None:
     """Refuse a GPU that this Caffe cannot use. One that is not `needed_now` may be on another machine."""
-    cause = run_apart("caffe.set_device(int(sys.argv[1]))", str(gpu))
+    cause = run_apart("caffe.set_device(int(sys.argv[1]))", str(gpu), sees_all_gpus=True)
     if cause and "CPU-only" in cause:
         raise InputError(f"--gpu {gpu}: this Caffe was built CPU-only; leave --gpu out, or use a GPU build")
     if cause and needed_now:
         raise InputError(f"--gpu {gpu}: Caffe cannot use that GPU: {cause}")
+
+
+def count_gpus() -> int:
+    """How many this process can see. Unlike a question to Caffe, one to the driver takes no memory on any of them."""
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return 0
+    count = ctypes.c_int(0)
+    failed = driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count))
+    return 0 if failed else count.value
+
+
+def gpu_of_rank(first_gpu: int, local_rank: int, visible_gpus: int) -> int:
+    """The ranks on a machine take the GPUs in turn. But a launcher may show each just its own, which is then GPU 0."""
+    return first_gpu if visible_gpus == 1 else first_gpu + local_rank
+
+
+def settle_on(gpu: int) -> None:
+    """Keep this process off the other GPUs. It changes no thread's mode.
+
+    Even in CPU mode, the first net of a thread takes memory on that thread's current GPU, which at first is GPU 0.
+    """
+    global _home_gpu
+    check_gpu(gpu)
+    caffe.set_device(gpu)
+    show_children_only(gpu)
+    _home_gpu = gpu
 
 
 def use_device(gpu: int | None) -> None:
@@ -66,6 +96,8 @@ class _DeviceThread(threading.Thread):
         self.start()
 
     def run(self) -> None:
+        if self._gpu is None and _home_gpu is not None:
+            caffe.set_device(_home_gpu)
         use_device(self._gpu)
         while True:
             self._do(*self.jobs.get())

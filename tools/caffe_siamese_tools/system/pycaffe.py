@@ -40,10 +40,13 @@ __all__ = [
     "logging_to",
     "pb",
     "run_apart",
+    "show_children_only",
 ]
 
 _FATAL = re.compile(r"^F\d{4}[^\]]*\] (.*)|^([\w.]*Error: .*)", re.MULTILINE)
 _GLOG_LEVEL_VARIABLE = "_ZN3fLI17FLAGS_minloglevelE"
+_VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
+_childrens_gpu: dict[str, str] = {}
 
 
 def load_net_text(text: str, phase: int) -> Any:
@@ -75,14 +78,20 @@ def cause_of_abort(log: str, status: int) -> str:
     return where + ((cause[1] or cause[2]).strip()[:300] if cause else f"Caffe died with status {status}")
 
 
-def run_apart(code: str, *arguments: str, text: str = "") -> str | None:
+def show_children_only(gpu: int) -> None:
+    """From now on, the processes of `run_apart` see just this one of our GPUs."""
+    visible = os.environ.get(_VISIBLE_GPUS)
+    _childrens_gpu[_VISIBLE_GPUS] = visible.split(",")[gpu] if visible else str(gpu)
+
+
+def run_apart(code: str, *arguments: str, text: str = "", sees_all_gpus: bool = False) -> str | None:
     """Run pycaffe `code` in a process of its own, since a failed check in Caffe aborts. Returns why it failed.
 
     The process gets `arguments` in `sys.argv`, and `text` on its standard input.
     """
     done = subprocess.run(
         [*python_running(f"import caffe; {code}"), *arguments],
-        env={**os.environ, _LOG_LEVEL: "0"},
+        env={**os.environ, _LOG_LEVEL: "0", **({} if sees_all_gpus else _childrens_gpu)},
         input=text,
         capture_output=True,
         encoding="utf-8",

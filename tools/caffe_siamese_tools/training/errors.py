@@ -1,4 +1,4 @@
-"""The error for a training run that ended through no mistake of the user's."""
+"""The errors for a training run that ended through no mistake of the user's."""
 
 from __future__ import annotations
 
@@ -9,3 +9,7 @@ class WorkerDied(RuntimeError):
     def __init__(self, message: str, output: str = "") -> None:
         super().__init__(message)
         self.output = output
+
+
+class MpiFailed(WorkerDied):
+    """The workers never found each other, so nothing has been trained or written."""

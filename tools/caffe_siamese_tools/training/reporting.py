@@ -17,6 +17,7 @@ _MARK = "caffe-siamese event: "
 class Event(NamedTuple):
     """By kind, the values are:
 
+    joined    none; MPI has started
     say       a message
     begin     the steps done, and the last step
     progress  the steps done, a line of figures, and whether they include a new validation

@@ -13,12 +13,14 @@ from caffe_siamese_tools.run.options import TrainOptions
 from caffe_siamese_tools.system.devices import check_gpu
 from caffe_siamese_tools.system.messages import say
 from caffe_siamese_tools.system.pycaffe import run_apart
+from caffe_siamese_tools.training.errors import MpiFailed
 from caffe_siamese_tools.training.parallel import launch
 from caffe_siamese_tools.training.parallel.supervisor import supervise
 from caffe_siamese_tools.training.preparation import prepare_to_generate, prepare_to_train
 from caffe_siamese_tools.training.reporting import Reporter
 
 _TRY_NETS = "from caffe_siamese_tools.training.worker import try_nets; try_nets(sys.argv[1])"
+_MPI_PATIENCE = 60  # seconds; MPI usually starts within two
 
 
 def generate(options: TrainOptions, folder: RunFolder, gpu: int | None) -> None:
@@ -28,26 +30,42 @@ def generate(options: TrainOptions, folder: RunFolder, gpu: int | None) -> None:
         prepare_to_generate(folder, options, gpu)
 
 
-def train(options: TrainOptions, folder: RunFolder, gpu: int | None, workers: int | None) -> None:
-    """Train to the end: in child processes or, if a launcher has started this one among others, here."""
+def train(options: TrainOptions, folder: RunFolder, gpu: int | None, workers: int | None) -> int | None:
+    """Train to the end: in child processes or, if a launcher has started this one among others, here.
+
+    Returns the GPU that is this process's to use.
+    """
     group = launch.join_group(workers)
     if group.size > 1:
-        _train_as_rank(options, folder, gpu, group)
-        return
+        return _train_as_rank(options, folder, gpu, group)
     if gpu is not None:
         check_gpu(gpu)
     launch.launcher(workers or 1)  # refuses before anything is written
     with folder.locked() as lock, closing(Reporter()) as reporter:
         if _prepare(options, folder, gpu):
-            chosen = folder.read_record().chosen
-            workers = workers or launch.default_workers(chosen["backbone"], chosen["batch_size"], gpu)
-            _announce(folder, workers)
-            supervise(folder, workers, gpu, lock, reporter)
+            _train_in_children(folder, workers, gpu, lock, reporter)
+    return gpu
 
 
-def _train_as_rank(options: TrainOptions, folder: RunFolder, gpu: int | None, group: WorkerGroup) -> None:
-    from caffe_siamese_tools.training.worker import work
+def _train_in_children(folder: RunFolder, asked: int | None, gpu: int | None, lock: int, reporter: Reporter) -> None:
+    """If no number of workers was `asked` for, an MPI that does not work costs only speed."""
+    chosen = folder.read_record().chosen
+    workers = asked or launch.default_workers(chosen["backbone"], chosen["batch_size"], gpu)
+    is_our_choice = workers > 1 and not asked
+    _announce(folder, workers)
+    try:
+        supervise(folder, workers, gpu, lock, reporter, _MPI_PATIENCE if is_our_choice else None)
+    except MpiFailed:
+        if not is_our_choice:
+            raise
+        say(f"MPI could not start them, so one worker trains; --workers {workers} shows why")
+        supervise(folder, 1, gpu, lock, reporter)
 
+
+def _train_as_rank(options: TrainOptions, folder: RunFolder, gpu: int | None, group: WorkerGroup) -> int | None:
+    from caffe_siamese_tools.training.worker import take_device, work
+
+    device = take_device(group, gpu)
     with ExitStack() as lock, closing(Reporter()) as reporter:
         has_work = False
         with group.together():
@@ -59,9 +77,10 @@ def _train_as_rank(options: TrainOptions, folder: RunFolder, gpu: int | None, gr
                     raise InputError(f"{folder.train_net}: Caffe stopped, on this net or its solver: {cause}")
                 _announce(folder, group.size)
         if group.gather(np.array([has_work]))[0].any():
-            work(folder, group, gpu, reporter)
+            work(folder, group, device, reporter)
         with group.together():
             pass  # wait until the first rank has written the results
+    return device
 
 
 def _prepare(options: TrainOptions, folder: RunFolder, gpu: int | None) -> bool:

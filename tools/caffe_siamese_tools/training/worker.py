@@ -15,7 +15,7 @@ from caffe_siamese.errors import InputError
 from caffe_siamese.workers import ALONE, SharedError, WorkerGroup
 from caffe_siamese_tools.nets.backbones import defaults_of
 from caffe_siamese_tools.run.folder import RunFolder
-from caffe_siamese_tools.system.devices import check_gpu, on_device
+from caffe_siamese_tools.system.devices import count_gpus, gpu_of_rank, on_device, settle_on
 from caffe_siamese_tools.system.messages import cause_of
 from caffe_siamese_tools.system.processes import Stopped, on_stop_signals
 from caffe_siamese_tools.system.pycaffe import logging_to
@@ -25,9 +25,18 @@ from caffe_siamese_tools.training.reporting import ParentReporter, Reporter
 from caffe_siamese_tools.training.solver import Solver
 
 
-def work(folder: RunFolder, workers: WorkerGroup, gpu: int | None, reporter: Reporter) -> None:
-    """Train in this process, as one of `workers`. On each machine they take the GPUs from `gpu` on."""
-    device = None if gpu is None else gpu + workers.local_rank
+def take_device(workers: WorkerGroup, first_gpu: int | None) -> int | None:
+    """Choose this worker's GPU, or None for the CPU. All `workers` call this, before they build any net."""
+    if first_gpu is None:
+        return None
+    with workers.together():
+        gpu = gpu_of_rank(first_gpu, workers.local_rank, count_gpus())
+        settle_on(gpu)
+    return gpu
+
+
+def work(folder: RunFolder, workers: WorkerGroup, device: int | None, reporter: Reporter) -> None:
+    """Train in this process, as one of `workers`, on the `device` from `take_device`."""
     received: list[int] = []
 
     def train() -> None:
@@ -40,8 +49,6 @@ def work(folder: RunFolder, workers: WorkerGroup, gpu: int | None, reporter: Rep
     with ExitStack() as stack:
         try:
             with workers.together():
-                if device is not None:
-                    check_gpu(device)
                 if workers.rank == 0:
                     stack.enter_context(logging_to(folder.log))
             stack.enter_context(on_stop_signals(received.append))
@@ -87,7 +94,14 @@ def main() -> None:
     path, count, gpu = sys.argv[1:]
     reporter = ParentReporter()
     try:
-        work(RunFolder(path), join_group(int(count)), int(gpu) if gpu else None, reporter)
+        workers = join_group(int(count))
+    except InputError as error:
+        sys.exit(str(error))
+    if workers.size != int(count):  # each would train alone, in the same folder
+        sys.exit("mpiexec does not tell its ranks how many they are")
+    reporter.tell("joined")
+    try:
+        work(RunFolder(path), workers, take_device(workers, int(gpu) if gpu else None), reporter)
     except (InputError, OSError) as error:
         reporter.tell("mistake", cause_of(error))
     except Stopped as stop:
