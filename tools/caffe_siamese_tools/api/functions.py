@@ -43,8 +43,8 @@ def train(data: File, out: File, **options: Any) -> Model:
     from caffe_siamese_tools.training import session
 
     checked, folder = from_mapping(TrainingOptions, {**options, "data": data}), RunFolder(OUTPUT.read("out", out))
-    session.train(part_of(TrainOptions, checked).absolute(), folder, checked.gpu, checked.workers)
-    return load(folder.path, checked.gpu)
+    gpu = session.train(part_of(TrainOptions, checked).absolute(), folder, checked.gpu, checked.workers)
+    return load(folder.path, gpu)
 
 
 def load(run: File, gpu: int | None = None, **options: Any) -> Model:
