@@ -34,6 +34,7 @@ RUN PIP_CONSTRAINT=$PWD/docker/constraints.txt CAFFE_DESTDIR=/staged tools/setup
 
 FROM cuda AS caffe-gpu
 COPY --from=caffe-recipe / ./
+COPY tools/setup/gpu/ tools/setup/gpu/
 ARG CAFFE_SOURCE=
 ARG CAFFE_CUDA_ARCHS="75 80 90"
 RUN PIP_CONSTRAINT=$PWD/docker/constraints.txt CAFFE_DESTDIR=/staged CUDA_HOME=/opt/cuda \
@@ -75,7 +76,7 @@ FROM runtime AS gpu
 # The driver comes from the host, through NVIDIA's container toolkit.
 ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility
 COPY --from=cuda /opt/cuda/lib/libcudart.so.* /opt/cuda/lib/libcublas*.so.* /opt/cuda/lib/libcurand.so.* \
-    /opt/cuda/lib64/
+    /opt/cuda/lib/libcudnn*.so.* /opt/cuda/lib64/
 COPY --from=caffe-gpu /staged /
 COPY --from=project /staged /
 COPY --chown=caffe:caffe . ./
