@@ -9,6 +9,8 @@ from caffe_siamese.data.feed import Feed
 from caffe_siamese.data.feed_options import FeedOptions
 from caffe_siamese.errors import InputError
 from caffe_siamese.layers.base import Blobs, Layer, reports_errors
+from caffe_siamese.layers.prefetching import Prefetcher
+from caffe_siamese.system import count_cores
 
 _PLACE_VALUES = 2 ** np.arange(48)  # of the bits of the batch number
 
@@ -39,9 +41,10 @@ class PairData(Layer):
         if self.options.resumable:
             self.blobs.add_blob(len(_PLACE_VALUES))
         self._batches_given = 0
+        self.prefetcher = Prefetcher(feed.fill, count_cores() // self.workers.size if self.training else 1)
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
-        labels = self.feed.fill(self._next_number(), top[0].data)
+        labels = self.prefetcher.fill(self._next_number(), top[0])
         if self._gives_sim:
             top[1].data[...] = np.equal(*labels.reshape(2, -1))
         if len(top) == 3 or not self._gives_sim:

@@ -9,10 +9,8 @@ import threading
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 from typing import Any, Callable, Iterator, Sequence, TypeVar
 
-import cv2
-from threadpoolctl import threadpool_limits
-
 from caffe_siamese.errors import InputError
+from caffe_siamese.threads import single_threaded
 
 T = TypeVar("T")
 _jobs: list[Callable[[int], Any]] = []  # filled only in a worker
@@ -20,16 +18,12 @@ _jobs: list[Callable[[int], Any]] = []  # filled only in a worker
 
 def forked_map(job: Callable[[int], T], tasks: Sequence[int], workers: int) -> Iterator[T]:
     """`map(job, tasks)` in `workers` processes of one thread each."""
-    threads = cv2.getNumThreads()
-    cv2.setNumThreads(1)  # a fork would inherit OpenCV's pool without its threads
     pool = ProcessPoolExecutor(min(workers, len(tasks)), multiprocessing.get_context("fork"), _start, (job,))
     try:
-        with threadpool_limits(1), pool:
+        with single_threaded(), pool:
             yield from pool.map(_run, tasks)
     except BrokenProcessPool:
         raise InputError("a worker process died, perhaps for lack of memory; try fewer --workers") from None
-    finally:
-        cv2.setNumThreads(threads)
 
 
 def _start(job: Callable[[int], Any]) -> None:
