@@ -1,3 +1,6 @@
+import os
+
+import cv2
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -17,6 +20,8 @@ def pytest_configure(config):
     from caffe_siamese_tools.system.devices import use_device
 
     support.GPU = config.getoption("--gpu")
+    if support.GPU is not None:
+        os.environ["NVIDIA_TF32_OVERRIDE"] = "0"  # the tolerances are those of float32; one test lifts this
     use_device(support.GPU)
 
 
@@ -38,6 +43,12 @@ def trained(faces, tmp_path_factory):
 def onnxruntime():
     pytest.importorskip("onnx")
     return pytest.importorskip("onnxruntime")
+
+
+@pytest.fixture(scope="session")
+def opencv_reads_caffe():
+    if not hasattr(cv2.dnn, "readNetFromCaffe"):
+        pytest.skip("OpenCV 5 reads no Caffe models")
 
 
 @pytest.fixture(scope="module")

@@ -45,6 +45,7 @@ def test_the_shipped_files_need_no_plugin_and_name_no_paths(trained, faces):
         assert not [word for word in (faces.name, str(trained), "Python", "Loss") if word.encode() in content]
 
 
+@pytest.mark.usefixtures("opencv_reads_caffe")
 def test_opencv_gives_the_runs_embeddings(manual):
     model, theirs = siamese.load("RUN"), manual("model.json", "OpenCV 4")
     np.testing.assert_allclose(theirs["rows"], model.embed(["a.jpg", "b.jpg"]), atol=1e-4)
@@ -91,6 +92,7 @@ def test_built_in_backbones(name, runtime, scratch, request):
     if runtime == "onnx":
         check_export(model, request.getfixturevalue("onnxruntime"))
         return
+    request.getfixturevalue("opencv_reads_caffe")
     (scratch / "deploy.prototxt").write_text(to_text(model.definition))
     net = cv2.dnn.readNetFromCaffe(str(scratch / "deploy.prototxt"), str(scratch / "w.caffemodel"))
     blob = np.random.default_rng(1).normal(size=(2, *shape)).astype(np.float32)

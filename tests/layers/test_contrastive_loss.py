@@ -3,7 +3,9 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
+import support
 import support_layers as nets
+from caffe_siamese_tools.system.devices import on_device
 from caffe_siamese_tools.system.pycaffe import caffe
 from support_layers import assert_close, build, features, layer, native_loss, pair_loss, step
 
@@ -55,9 +57,13 @@ def test_coinciding_pairs_get_a_zero_gradient(form, margin):
 def test_equals_the_native_layer(seed, count, width, options, weight, scale):
     inputs = random_pairs(seed, count, (width,))
     inputs.update(a=inputs["a"] * scale, b=inputs["b"] * scale)
-    found, wanted = (
-        step(build(loss(options, f"loss_weight: {weight}"), **inputs), "a", "b") for loss in (pair_loss, native_loss)
-    )
+
+    def results(loss):
+        return step(build(loss(options, f"loss_weight: {weight}"), **inputs), "a", "b")
+
+    # With legacy_version, Caffe's own gradient is right only on the CPU.
+    device = None if options.get("legacy_version") else support.GPU
+    found, wanted = results(pair_loss), on_device(device, lambda: results(native_loss))
     for pair in zip(found, wanted):
         assert_close(*pair, share=1e-4 if count < 4 else 2e-5)  # a lone pair near its margin cancels digits
 

@@ -64,12 +64,22 @@ def test_the_four_bottom_loss_is_the_native_one_on_equal_labels(settings, tmp_pa
 
 
 def test_the_loss_is_swapped_there_and_back(tmp_path):
-    more = "include { phase: TRAIN } loss_weight: 0.3 contrastive_loss_param { margin: 0.2 legacy_version: true }"
+    more = "include { phase: TRAIN } loss_weight: 0.3 contrastive_loss_param { margin: 0.2 }"
     text = VECTORS + layer("ContrastiveLoss", "loss", "a b la", more=more)
     before = layers_of(convert(tmp_path, text)[1])
     _, out = convert(tmp_path, text, "--loss", "ours")
-    assert yaml.safe_load(layers_of(out)["loss"].python_param.param_str) == {"margin": 0.2, "legacy_version": True}
+    assert yaml.safe_load(layers_of(out)["loss"].python_param.param_str) == {"margin": 0.2}
     assert layers_of(convert(tmp_path, out.read_text(), "--loss", "native")[1]) == before
+
+
+@pytest.mark.parametrize("options", [[], ["--loss", "ours"], ["--loss", "native"]])
+@pytest.mark.parametrize("bottoms", ["a b la", "a b la lb"])
+def test_the_legacy_loss_is_never_left_to_caffe(bottoms, options, tmp_path):
+    more = "contrastive_loss_param { margin: 0.2 legacy_version: true }"
+    report, out = convert(tmp_path, VECTORS + layer("ContrastiveLoss", "loss", bottoms, more=more), *options)
+    loss = layers_of(out)["loss"]
+    assert loss.type == "Python" and loss.loss_weight == [1] and "wrong gradient on a GPU" in report
+    assert yaml.safe_load(loss.python_param.param_str) == {"margin": 0.2, "legacy_version": True}
 
 
 def test_a_loss_with_labels_cannot_be_native(tmp_path):

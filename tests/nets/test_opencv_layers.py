@@ -56,6 +56,8 @@ def check(route, scratch, request):
         request.getfixturevalue("onnxruntime")
         if tuple(map(int, cv2.__version__.split(".")[:2])) < (4, 14):
             pytest.skip("the ONNX column is promised for OpenCV 4.14")
+    else:
+        request.getfixturevalue("opencv_reads_caffe")
 
     def load(model):
         if route == "caffe":

@@ -11,6 +11,7 @@ from caffe_siamese.options import parse_param_str
 from caffe_siamese_tools.importing import fork_layers
 from caffe_siamese_tools.importing.edit import Edit
 from caffe_siamese_tools.importing.fork_schema import fork_fields
+from caffe_siamese_tools.nets.losses import LEGACY_FAULT, has_wrong_gpu_gradient
 from caffe_siamese_tools.nets.parts import is_ours, short
 
 _PAIR_DATA_HAS = ("source", "root_folder", "batch_size", "pair_size", "shuffle", "is_color", "new_height", "new_width")
@@ -33,9 +34,15 @@ def drop_fork_fields(edit: Edit) -> None:
 
 
 def rewrite_loss(edit: Edit, wanted: str | None) -> None:
-    """`wanted` may ask for "ours" or the "native" ContrastiveLoss. The forks' with four bottoms becomes ours anyway."""
+    """`wanted` may ask for "ours" or the "native" ContrastiveLoss.
+
+    Two kinds become ours anyway: the forks' with four bottoms, and one with `legacy_version`.
+    """
     layer = edit.layer
-    if layer.type == "ContrastiveLoss" and (len(layer.bottom) == 4 or wanted == "ours"):
+    if has_wrong_gpu_gradient(layer):
+        edit.notes.append(LEGACY_FAULT)
+        _make_our_loss(edit)
+    elif layer.type == "ContrastiveLoss" and (len(layer.bottom) == 4 or wanted == "ours"):
         _make_our_loss(edit)
     if is_ours(layer, "ContrastiveLoss") and wanted == "native":
         _make_native_loss(edit)
@@ -66,10 +73,11 @@ def _make_native_loss(edit: Edit) -> None:
     if options.linear or options.positive_margin or len(layer.bottom) != 3:
         edit.notes.append("stays a Python layer: the native loss has no linear form, positive margin or labels")
         return
+    if options.legacy_version:
+        edit.notes.append(f"stays a Python layer: {LEGACY_FAULT}")
+        return
     layer.type = "ContrastiveLoss"
     layer.contrastive_loss_param.margin = options.margin
-    if options.legacy_version:
-        layer.contrastive_loss_param.legacy_version = True
     layer.ClearField("python_param")
     edit.changes.append("caffe_siamese.ContrastiveLoss is now Caffe's own")
     if not layer.loss_weight:

@@ -16,6 +16,8 @@ MAX_DEPTH = 16
 MAX_LAYERS = 10_000
 MAX_STRANGE = 2_000  # tokens outside the schema; to skip each, the parser copies its whole line
 FILLERS = ("bilinear", "constant", "gaussian", "msra", "positive_unitball", "uniform", "xavier")
+# Stock layers that a build of Caffe may lack. Reading a net does not run them.
+_OPTIONAL_TYPES = ("Python", "ImageData", "WindowData", "HDF5Data", "HDF5Output")
 _LAYER_FIELDS = ("layer", "layers")
 _PUNCTUATION = (":", ",", ";", "[", "]")
 _UNDECODED = re.compile("[\udc80-\udcff]")
@@ -72,7 +74,7 @@ class Survey:
         self.outside = Place(1)  # of all layers
         self.layers: list[Place] = []
         self._path = path
-        self._layer_types = {*caffe.layer_type_list(), "Python", *fork_layers.BY_TYPE}
+        self._layer_types = {*caffe.layer_type_list(), *_OPTIONAL_TYPES, *fork_layers.BY_TYPE}
         self._blocks = [_Block("", fork_schema.net_class().DESCRIPTOR)]
         self._field = ""  # the name that was read last
         self._strange = 0

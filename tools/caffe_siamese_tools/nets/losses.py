@@ -31,3 +31,10 @@ ALL_PAIRS_CONTRASTIVE = Loss(
 CONTRASTIVE = Loss("ContrastiveLoss", feature_bottoms=2, margin=1.0, native_type="ContrastiveLoss")
 
 LOSSES = (ALL_PAIRS_CONTRASTIVE, CONTRASTIVE)
+
+LEGACY_FAULT = "Caffe's own ContrastiveLoss has a wrong gradient on a GPU with legacy_version"
+
+
+def has_wrong_gpu_gradient(layer: Any) -> bool:
+    """Its gradient for a different pair lacks the factor a - b."""
+    return layer.type == CONTRASTIVE.native_type and layer.contrastive_loss_param.legacy_version
