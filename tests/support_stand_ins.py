@@ -29,7 +29,7 @@ def randomize(net, rng):
                 blob.data[...] = rng.uniform(0.3 if len(blobs) == 3 else -1, 1, blob.data.shape)
 
 
-def _results(definition, phase, batches):
+def results_of(definition, phase, batches):
     """After a forward and a backward on each batch: the output, all gradients and all parameters."""
     caffe.set_random_seed(1)
     net, rng = load_net_text(to_text(definition), phase), np.random.default_rng(0)
@@ -60,7 +60,7 @@ def assert_stands_in(layers, shape, phase=caffe.TRAIN, share=2e-4, pixels=None):
     native = parsed(f"force_backward: true {inputs(data=shape)} {layers}")
     swapped, rng = with_stand_ins(native), np.random.default_rng(1)
     batches = [(pixels or rng.normal)(size=(count, *shape[1:])) for count in (shape[0], shape[0] + 1)]
-    wanted, found = (on_device(None, lambda net=net: _results(net, phase, batches)) for net in (native, swapped))
+    wanted, found = (on_device(None, lambda net=net: results_of(net, phase, batches)) for net in (native, swapped))
     assert list(found) == list(wanted)  # the same parameters, in the same order
     for one in native.layer:  # force_backward makes Caffe work out even the gradients that nothing uses
         for name in (f"{one.name} {index} diff" for index, spec in enumerate(one.param) if not spec.lr_mult):

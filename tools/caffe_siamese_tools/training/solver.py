@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 from google.protobuf.message import DecodeError
 
+from caffe_siamese import gpu
 from caffe_siamese.errors import InputError
 from caffe_siamese.workers import WorkerGroup, sharing_batches
 from caffe_siamese_tools.nets import weights
 from caffe_siamese_tools.nets.anatomy import data_layer
 from caffe_siamese_tools.nets.graph import runs_in
+from caffe_siamese_tools.nets.losses import LEGACY_FAULT, has_wrong_gpu_gradient
 from caffe_siamese_tools.nets.parts import Layer, Net, copy_of, net_of, to_text
 from caffe_siamese_tools.nets.prototxt import parse
 from caffe_siamese_tools.nets.solver import utf8_name
@@ -22,8 +24,7 @@ from caffe_siamese_tools.nets.stand_ins import with_stand_ins
 from caffe_siamese_tools.run.definition import Definition
 from caffe_siamese_tools.system.pycaffe import caffe, check_room_to_save, load_net_text, pb
 from caffe_siamese_tools.training.adam import Parameter, QuickAdam
-
-AVERAGED_SHARE = 0.1  # the average reaches back over about this share of the steps so far
+from caffe_siamese_tools.training.average import RunningAverage
 
 
 class Solver:
@@ -48,10 +49,12 @@ class Solver:
         state.MergeFrom(settings.train_state)
         self._stock_net = net_of(net.name, (layer for layer in net.layer if runs_in(layer, pb.TRAIN, state)))
         self._parameters = _parameters_of(self.net, self._stock_net.layer)
+        if any(map(has_wrong_gpu_gradient, self._stock_net.layer)) and gpu.is_on_gpu(self._parameters[0].blob):
+            raise InputError(f"{definition.train.name}: {LEGACY_FAULT}; 'caffe-siamese convert' swaps in ours")
         self._adam = QuickAdam(settings, self._parameters) if has_quick_adam else None
         self.caffe_solver.add_callback(lambda: None, self._before_update)
         self.deploy = load_net_text(definition.deploy.text, caffe.TEST)
-        self.average = self._latest_weights()
+        self._average = RunningAverage(self.net, self.deploy)
 
     def _build(self, settings: Any, net: Net, name: str) -> Any:
         net_file, solver_file = self._scratch / "net", self._scratch / "solver"
@@ -64,9 +67,10 @@ class Solver:
         except SystemError:  # pycaffe has printed the cause, and cleared it
             raise InputError(f"{name}: a Python layer cannot be imported; see Caffe's log") from None
 
-    def _latest_weights(self) -> weights.Weights:
-        weights.load_all(weights.weights_of(self.net), self.deploy, "the train net")
-        return {name: [array.copy() for array in arrays] for name, arrays in weights.weights_of(self.deploy).items()}
+    @property
+    def average(self) -> weights.Weights:
+        """The averaged weights, valid until the next step. On a GPU, asking copies them to the host."""
+        return self._average.arrays()
 
     def join_workers(self) -> None:
         """Start from the weights of rank 0."""
@@ -93,18 +97,11 @@ class Solver:
 
     def step(self) -> None:
         self.caffe_solver.step(1)
-        steps = self.steps
-        every = 1 if steps < 32 else max(4, steps // 100)  # later steps differ too little to be worth a look at each
-        if steps % every == 0:
-            pull = np.float32(min(1, every / (AVERAGED_SHARE * steps)))
-            latest = self.net.params
-            for name, means in self.average.items():
-                for mean, blob in zip(means, latest[name]):
-                    mean += pull * (blob.data - mean)
+        self._average.update(self.steps)
 
     def averaged_net(self) -> Any:
         """The deploy net with the averaged weights, which verify better than the latest ones."""
-        weights.assign(self.average, self.deploy)
+        self._average.put_in_deploy_net()
         return self.deploy
 
     def snapshot(self) -> tuple[bytes, Any]:
@@ -139,7 +136,7 @@ class Solver:
         path.write_bytes(state.SerializeToString())
         self.caffe_solver.restore(utf8_name(path))
         path.unlink()
-        self.average = average
+        self._average.assign(average)
         self._reseed()
 
 
