@@ -59,10 +59,12 @@ def write_run(case: Case, folder: Path, **options: Any) -> RunFolder:
     """A generated run of the tower, on smooth random JPEGs of its size."""
     channels, height, width = case.shape
     rng = np.random.default_rng(0)
-    for number in range(400):
-        (folder / f"data/{number % 40}").mkdir(parents=True, exist_ok=True)
+    count = max(400, 4 * case.batch)
+    for number in range(count):
+        identity = folder / f"data/{number % (count // 10)}"
+        identity.mkdir(parents=True, exist_ok=True)
         pixels = cv2.resize(rng.integers(256, size=(12, 12, channels), dtype=np.uint8), (width, height))
-        cv2.imwrite(str(folder / f"data/{number % 40}/{number}.jpg"), pixels)
+        cv2.imwrite(str(identity / f"{number}.jpg"), pixels)
     (folder / "net").write_text(to_text(case.tower.deploy(case.shape)))
     siamese.generate(
         folder / "data", folder / "run", backbone=folder / "net", batch_size=case.batch, iterations=10**6, **options
@@ -83,23 +85,11 @@ def native_step(run: RunFolder) -> Step:
 def torch_step(case: Case) -> Step:
     import torch
 
-    from torch_tower import TorchTower
+    from torch_tower import trainer
 
     torch.set_num_threads(1)
-    net = TorchTower(case.tower, case.shape).to(memory_format=torch.channels_last)
-    optimizer = torch.optim.Adam(net.parameters(), fused=True)
     images = torch.randn(case.batch, *case.shape).contiguous(memory_format=torch.channels_last)
-    labels = torch.arange(case.batch) // 4
-    same = labels[:, None] == labels
-
-    def step() -> None:
-        optimizer.zero_grad()
-        rows = torch.nn.functional.normalize(net(images))
-        distances = torch.cdist(rows, rows)
-        torch.where(same, distances - 0.4, 1.2 - distances).relu().square().mean().backward()
-        optimizer.step()
-
-    return step
+    return partial(trainer(case.tower, case.shape, "cpu"), images, torch.arange(case.batch) // 4)
 
 
 _PEAK = "; print(re.findall(r'VmHWM:\\s*(\\d+)', open('/proc/self/status').read())[0])"

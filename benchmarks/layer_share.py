@@ -7,7 +7,6 @@ tools/run python benchmarks/layer_share.py DATA --resnet50 deploy.prototxt --gpu
 from __future__ import annotations
 
 import argparse
-import ctypes
 import statistics
 import subprocess
 import sys
@@ -18,11 +17,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Callable
 
+from caffe_siamese import gpu
+from caffe_siamese.layers.prefetching import TRIAL_BATCHES
 from caffe_siamese_tools.system.devices import use_device
 from caffe_siamese_tools.system.pycaffe import caffe
 from common import verdict
 
-WARM_UP_STEPS = 2
+WARM_UP_STEPS = TRIAL_BATCHES + 2
 
 
 class Clock:
@@ -43,12 +44,8 @@ class Clock:
 
 
 class GpuClock(Clock):
-    def __init__(self) -> None:
-        self._cuda = ctypes.CDLL(caffe._caffe.__file__)  # the CUDA runtime that Caffe itself is linked to
-
     def wait(self) -> None:
-        if self._cuda.cudaDeviceSynchronize():
-            raise RuntimeError("cudaDeviceSynchronize failed")
+        gpu.wait()
 
     def upload(self, blob: Any, part: str) -> None:
         getattr(blob, f"_gpu_{part}_ptr")
@@ -99,26 +96,30 @@ def generate(run: str, backbone: str, args: argparse.Namespace) -> None:
         sys.exit(status)  # it has said why
 
 
-def measure(title: str, backbone: str, args: argparse.Namespace) -> float:
+def print_shares(title: str, solver: Any, clock: Clock, count: int) -> float:
     """Print each of our layers' median time and share of a step, and return their total share in percent."""
-    with tempfile.TemporaryDirectory() as run:
-        generate(run, backbone, args)
-        use_device(args.gpu)
-        clock = Clock() if args.gpu is None else GpuClock()
-        solver = caffe.get_solver(str(Path(run, "solver.prototxt")))
-        solver.step(WARM_UP_STEPS)
-        steps, passes = [], []
-        for _ in range(args.steps):
-            steps.append(clock.seconds(partial(solver.step, 1)))
-            passes.append(time_our_layers(solver.net, clock))
+    solver.step(WARM_UP_STEPS)
+    steps, passes = [], []
+    for _ in range(count):
+        steps.append(clock.seconds(partial(solver.step, 1)))
+        passes.append(time_our_layers(solver.net, clock))
 
     step = statistics.median(steps)
     ours = {name: statistics.median(each[name] for each in passes) for name in passes[0]}
     total = sum(ours.values())
-    print(f"\n| {title}, {args.batch_size} images | ms | share |\n|---|---|---|")
+    print(f"\n| {title} | ms | share |\n|---|---|---|")
     for name, seconds in {**ours, "our layers": total, "whole step": step}.items():
         print(f"| {name} | {seconds * 1e3:.3f} | {seconds / step:.2%} |")
     return 100 * total / step
+
+
+def measure(title: str, backbone: str, args: argparse.Namespace) -> float:
+    with tempfile.TemporaryDirectory() as run:
+        generate(run, backbone, args)
+        use_device(args.gpu)
+        solver = caffe.get_solver(str(Path(run, "solver.prototxt")))
+        clock = Clock() if args.gpu is None else GpuClock()
+        return print_shares(f"{title}, {args.batch_size} images", solver, clock, args.steps)
 
 
 def main() -> int:

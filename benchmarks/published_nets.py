@@ -75,6 +75,26 @@ def resnet18() -> Tower:
     return net.finish("ResNet-18")
 
 
+def resnet50() -> Tower:
+    """He, Zhang, Ren and Sun (2016). As in their Caffe model, a block strides in its first convolution."""
+    net = _Blocks()
+    net.unit(64, 7, 2, "ReLU")
+    net.add(layer("Pooling", "pool", [net.top], pooling_param={"pool": "MAX", "kernel_size": 3, "stride": 2}))
+    for width, count, first_stride in [(64, 3, 1), (128, 4, 2), (256, 6, 2), (512, 3, 2)]:
+        for block in range(count):
+            shortcut = source = net.top
+            stride = 1 if block else first_stride
+            if not block:
+                net.unit(4 * width, 1, stride)
+                shortcut, net.top = net.top, source
+            net.unit(width, 1, stride, "ReLU")
+            net.unit(width, 3, 1, "ReLU")
+            net.unit(4 * width, 1)
+            net.add_to(shortcut)
+            net.in_place("ReLU", "relu")
+    return net.finish("ResNet-50")
+
+
 def mobilenet_v1() -> Tower:
     """Howard and others (2017)."""
     net, channels = _Blocks(), 32

@@ -1,8 +1,8 @@
-"""A tower as a PyTorch module, layer for layer."""
+"""A tower as a PyTorch module, layer for layer, and its training step."""
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Callable
 
 import torch
 from torch import nn
@@ -51,3 +51,18 @@ class TorchTower(nn.Module):
                 self.parts[layer.name] = _module_for(layer, x)
             blobs[layer.top[0]] = self.parts[layer.name](x)
         return blobs[self._tower.feature]
+
+
+def trainer(tower: Tower, shape: tuple[int, int, int], device: str) -> Callable[[Any, Any], None]:
+    """A step on images and their labels: float32 with channels last, an all-pairs contrastive loss, fused Adam."""
+    net = TorchTower(tower, shape).to(device, memory_format=torch.channels_last)
+    optimizer = torch.optim.Adam(net.parameters(), fused=True)
+
+    def step(images: Any, labels: Any) -> None:
+        optimizer.zero_grad()
+        rows = nn.functional.normalize(net(images))
+        distances = torch.cdist(rows, rows)
+        torch.where(labels[:, None] == labels, distances - 0.4, 1.2 - distances).relu().square().mean().backward()
+        optimizer.step()
+
+    return step
