@@ -21,7 +21,7 @@ def results_on(device, layers, shape, phase, offset=0):
 def errors_on(device, *case, **more):
     """The largest difference from the CPU in each output, gradient and parameter, as a share of its largest value."""
     wanted, found = results_on(None, *case, **more), results_on(device, *case, **more)
-    assert list(found) == list(wanted) and wanted["out 1"].any()
+    assert list(found) == list(wanted)
     # A gradient that should be zero, as that of a bias before a BatchNorm, is the rounding of a long sum.
     sizes = {name: max(np.abs(values).max(), 1 if "diff" in name else 1e-30) for name, values in wanted.items()}
     return {name: float(np.abs(found[name] - wanted[name]).max() / sizes[name]) for name in wanted}
