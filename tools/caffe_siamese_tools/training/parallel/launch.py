@@ -7,6 +7,7 @@ import shutil
 import sysconfig
 from functools import lru_cache
 from importlib.util import find_spec
+from pathlib import Path
 
 from caffe_siamese.errors import InputError
 from caffe_siamese.system import count_cores
@@ -57,6 +58,9 @@ def _count_ranks() -> int:
 
 @lru_cache(maxsize=None)
 def _mpi_group() -> WorkerGroup:
+    # Outside a virtual environment, pip puts MPICH's library in /usr/local/lib, where mpi4py does not look.
+    if (mpiexec := _mpiexec()) and (library := Path(mpiexec).parents[1] / "lib/libmpi.so.12").exists():
+        os.environ.setdefault("MPI4PY_LIBMPI", str(library))
     try:
         from caffe_siamese_tools.training.parallel.mpi import MpiGroup
     except (ImportError, RuntimeError) as error:  # mpi4py's wheels raise the second if they find no MPI library
