@@ -10,19 +10,20 @@ RUN docker/apt-install docker/packages-stock.txt tools/setup/packages-demo.txt
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
 
 
-# Without Debian's Numba, pip has to find one that suits the old NumPy.
+# Without Debian's Numba, pip has to find one that suits the old NumPy. No extra may replace anything either.
 FROM debian AS without-numba
 COPY . /opt/caffe-siamese
 RUN pip wheel --quiet --no-deps --wheel-dir /opt/wheel /opt/caffe-siamese
-RUN /opt/caffe-siamese/docker/install-beside-caffe /opt/wheel/*.whl && caffe-siamese doctor
+RUN /opt/caffe-siamese/docker/install-beside-caffe "$(echo /opt/wheel/*.whl)[export,mpi,test,lint]" \
+    && caffe-siamese doctor
 
 
 FROM debian AS stock
-COPY docker/install-beside-caffe docker/stock-test-requirements.txt docker/
-RUN echo python3-numba | docker/apt-install - && docker/install-beside-caffe -r docker/stock-test-requirements.txt \
+COPY docker/install-beside-caffe docker/
+RUN echo python3-numba | docker/apt-install - \
     && useradd --create-home --uid 1000 caffe && install -d -o caffe -g caffe /opt/caffe-siamese
 COPY --from=without-numba /opt/wheel /opt/wheel
-RUN docker/install-beside-caffe /opt/wheel/*.whl
+RUN docker/install-beside-caffe "$(echo /opt/wheel/*.whl)[export,mpi,test]"
 ENV PYTEST_ADDOPTS="-m 'not checkout'"
 WORKDIR /opt/caffe-siamese
 COPY --chown=caffe:caffe . ./

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import support
+from caffe_siamese.system import count_cores
 
 settings.register_profile(
     "quick", derandomize=True, max_examples=25, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -14,6 +15,19 @@ settings.load_profile("quick")
 
 def pytest_addoption(parser):
     parser.addoption("--gpu", type=int, metavar="ID", help="run Caffe on this GPU, against its native GPU layers")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_cmdline_main(config):
+    """With pytest-xdist, the tests run in a process per core. `-n 0` runs them in this one."""
+    is_worker = hasattr(config, "workerinput")
+    if config.pluginmanager.hasplugin("xdist") and config.option.numprocesses is None and not is_worker:
+        config.option.numprocesses, config.option.dist = "auto", "worksteal"
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    return min(count_cores(), 8)  # each has its own session fixtures, so more gain little
 
 
 def pytest_configure(config):

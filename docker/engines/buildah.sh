@@ -63,7 +63,7 @@ build_image() {
 run_in() {
   local container status=0
   container=$(buildah from --pull-never "$1")
-  buildah run "$container" -- "${@:2}" || status=$?
+  buildah run "${test_settings[@]}" "$container" -- "${@:2}" || status=$?
   buildah rm "$container" >/dev/null
   return $status
 }

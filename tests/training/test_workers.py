@@ -119,7 +119,7 @@ def test_a_mistake_in_mid_training_ends_all_workers_with_its_cause(faces, tmp_pa
 
 def test_workers_import_nothing_from_the_working_directory(faces, tmp_path):
     (tmp_path / "random.py").write_text("raise SystemExit('imported')")
-    script = Path(sys.executable).with_name("caffe-siamese")
+    script = shutil.which("caffe-siamese")
     run(script, *arguments(faces, "run", "--iterations", 2, "--workers", 2), cwd=tmp_path)
     assert (tmp_path / "run/metrics.json").exists()
 
