@@ -22,7 +22,7 @@ import numpy as np
 
 import published_nets
 from caffe_siamese.data.feed import Feed
-from caffe_siamese.layers.prefetching import MOST_HELPERS
+from caffe_siamese.data.prefetching import MOST_HELPERS
 from caffe_siamese.system import count_cores
 from caffe_siamese.threads import single_threaded
 from caffe_siamese.workers import ALONE

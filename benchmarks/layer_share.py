@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any, Callable
 
 from caffe_siamese import gpu
-from caffe_siamese.layers.prefetching import TRIAL_BATCHES
+from caffe_siamese.data.prefetching import TRIAL_BATCHES
 from caffe_siamese_tools.system.devices import use_device
 from caffe_siamese_tools.system.pycaffe import caffe
 from common import verdict

@@ -22,7 +22,7 @@ from typing import Any, Callable
 import cv2
 import numpy as np
 
-from caffe_siamese.layers.prefetching import MOST_HELPERS, TRIAL_BATCHES
+from caffe_siamese.data.prefetching import MOST_HELPERS, TRIAL_BATCHES
 from caffe_siamese.system import count_cores
 from common import verdict
 from data import pair_data

@@ -11,7 +11,6 @@ from ctypes import byref, c_float, c_size_t, c_uint, c_void_p
 from functools import lru_cache
 from typing import Any, Iterator
 
-import caffe
 import numpy as np
 
 
@@ -71,6 +70,8 @@ class Blas:
     """Arithmetic on the current GPU. It is queued among Caffe's own work, and does not wait for it."""
 
     def __init__(self) -> None:
+        import caffe
+
         self._library, self._handle = ctypes.CDLL(caffe._caffe.__file__), c_void_p()
         _call(self._library.cublasCreate_v2, byref(self._handle))
 

@@ -16,11 +16,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import support
-from caffe_siamese.data import helpers
+from caffe_siamese.data import helpers, prefetching
+from caffe_siamese.data.prefetching import TRIAL_BATCHES, Trial
 from caffe_siamese.errors import InputError
 from caffe_siamese.layers import pair_data as pair_data_layer
-from caffe_siamese.layers import prefetching
-from caffe_siamese.layers.prefetching import TRIAL_BATCHES, Trial
 from caffe_siamese.system import count_cores
 from caffe_siamese.workers import WorkerGroup, sharing_batches
 from caffe_siamese_tools.system.pycaffe import caffe, load_net_text, pb

@@ -7,14 +7,15 @@ images, and start under the `caffe` binary too. They have no files, and end when
 from __future__ import annotations
 
 import gc
+import itertools
 import math
 import mmap
 import os
 import signal
+import socket
 import warnings
 from contextlib import suppress
-from multiprocessing.connection import Connection, Pipe
-from typing import Callable, NoReturn
+from typing import Callable, Iterator, NoReturn
 
 import numpy as np
 
@@ -32,46 +33,48 @@ class HelperLost(Exception):
 
 
 class Helpers:
-    """Of `count` helpers, each fills every count-th batch, from the number `first` on, into a slot of its own."""
+    """Of `count` helpers, each fills every count-th batch, from the number `first` on, into a slot of its own.
+
+    A helper sends a byte down its line when its slot is full, and gets one back when it may fill it again.
+    """
 
     def __init__(self, fill: Fill, shape: tuple[int, ...], count: int, first: int) -> None:
-        self.next_number = first
+        self.first_number = self.next_number = first
         self.process_ids: list[int] = []
-        self._lines: list[Connection] = []
+        self._lines: list[socket.socket] = []
         self._parent = os.getpid()
         try:
-            memory = mmap.mmap(-1, 4 * count * math.prod(shape))  # it has no name, so it cannot be left behind
-            self.slots = np.frombuffer(memory, np.float32).reshape(count, *shape)
+            self.slots, self._labels = _shared((count, *shape), np.float32), _shared((count, shape[0]), np.float64)
             with single_threaded(), warnings.catch_warnings():
                 warnings.simplefilter("ignore", DeprecationWarning)  # about forks of a process that has threads
-                for slot in self.slots:
-                    self._start(fill, slot)
-            for number in range(first, first + count):
-                self._lines[number % count].send(number)
+                for index in range(count):
+                    self._start(fill, index)
         except (OSError, RuntimeError) as error:  # no memory or processes left, or Python is shutting down
             self.close()
             raise HelperLost from error
 
-    def _start(self, fill: Fill, slot: np.ndarray) -> None:
-        ours, theirs = Pipe()
+    def _start(self, fill: Fill, index: int) -> None:
+        ours, theirs = socket.socketpair()
         self._lines.append(ours)
         with theirs:
             process_id = os.fork()
             if not process_id:
-                _serve(theirs, fill, slot)
+                numbers = itertools.count(self.first_number + index, len(self.slots))
+                _serve(theirs, fill, numbers, self.slots[index], self._labels[index])
         self.process_ids.append(process_id)
 
     def take(self, use: Callable[[np.ndarray], object], patience: float) -> np.ndarray:
         """Call `use` on the images of the next batch, and return their labels. Waits up to `patience` seconds."""
-        count = len(self.slots)
-        line, slot = self._lines[self.next_number % count], self.slots[self.next_number % count]
+        index = (self.next_number - self.first_number) % len(self.slots)
+        line = self._lines[index]
         try:
-            if os.getpid() != self._parent or not line.poll(patience):
+            line.settimeout(patience)
+            if os.getpid() != self._parent or not line.recv(1):
                 raise HelperLost
-            labels = line.recv()
-            use(slot)
-            line.send(self.next_number + count)
-        except (EOFError, OSError) as error:
+            use(self.slots[index])
+            labels = self._labels[index].copy()
+            line.send(b".")
+        except OSError as error:
             raise HelperLost from error
         self.next_number += 1
         return labels
@@ -87,7 +90,12 @@ class Helpers:
                     os.waitpid(process_id, 0)
 
 
-def _serve(line: Connection, fill: Fill, slot: np.ndarray) -> NoReturn:
+def _shared(shape: tuple[int, ...], kind: type) -> np.ndarray:
+    """An array that forks share. Its memory has no name, so it cannot be left behind."""
+    return np.ndarray(shape, kind, mmap.mmap(-1, math.prod(shape) * np.dtype(kind).itemsize))
+
+
+def _serve(line: socket.socket, fill: Fill, numbers: Iterator[int], images: np.ndarray, labels: np.ndarray) -> NoReturn:
     """A helper's whole life. On an error it just ends: the parent then fills that batch, and meets the error itself."""
     try:
         gc.freeze()  # freeing the parent's garbage could reach for its GPU
@@ -98,7 +106,11 @@ def _serve(line: Connection, fill: Fill, slot: np.ndarray) -> NoReturn:
             if descriptor > 2 and descriptor != line.fileno():
                 with suppress(OSError):
                     os.close(descriptor)
-        while line.poll(IDLE_SECONDS):
-            line.send(fill(line.recv(), slot))
+        line.settimeout(IDLE_SECONDS)
+        for number in numbers:
+            labels[...] = fill(number, images)
+            line.send(b".")
+            if not line.recv(1):
+                break
     finally:
         os._exit(0)

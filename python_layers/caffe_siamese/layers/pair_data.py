@@ -7,9 +7,9 @@ import numpy as np
 
 from caffe_siamese.data.feed import Feed
 from caffe_siamese.data.feed_options import FeedOptions
+from caffe_siamese.data.prefetching import Prefetcher
 from caffe_siamese.errors import InputError
 from caffe_siamese.layers.base import Blobs, Layer, reports_errors
-from caffe_siamese.layers.prefetching import Prefetcher
 from caffe_siamese.system import count_cores
 
 _PLACE_VALUES = 2 ** np.arange(48)  # of the bits of the batch number

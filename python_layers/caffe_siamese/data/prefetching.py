@@ -6,12 +6,14 @@ import math
 import time
 from contextlib import ExitStack, closing, suppress
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from caffe_siamese import gpu
 from caffe_siamese.data.helpers import Fill, HelperLost, Helpers
-from caffe_siamese.layers.base import Blob, shape_of
+
+Blob = Any  # Caffe's
 
 TRIAL_BATCHES = 8
 LEAST_SECONDS = 5e-4  # a quicker batch is not worth handing over
@@ -68,7 +70,7 @@ class Prefetcher:
                     patience = PATIENCE_SECONDS + 50 * self._trial.fill_seconds
                     return self.helpers.take(partial(self._write, blob), patience)
             # Helpers that keep failing are tried ever less often.
-            was_steady = self.helpers.next_number - self._first_helped >= _STEADY_BATCHES
+            was_steady = self.helpers.next_number - self.helpers.first_number >= _STEADY_BATCHES
             self.close()
             self._trial = Trial(TRIAL_BATCHES if was_steady else 2 * self._trial.batches)
         if not self._trial.batches_left:
@@ -82,8 +84,8 @@ class Prefetcher:
     def _start_helpers(self, first: int, blob: Blob) -> None:
         count = min(self._trial.helpers_wanted(), self._cores, MOST_HELPERS, MOST_BYTES // (4 * blob.count))
         if count:
-            self.helpers = self._held.enter_context(closing(Helpers(self._fill, shape_of(blob), count, first)))
-            self._first_helped, self._on_gpu = first, gpu.is_on_gpu(blob)
+            self.helpers = self._held.enter_context(closing(Helpers(self._fill, tuple(blob.shape), count, first)))
+            self._on_gpu = gpu.is_on_gpu(blob)
             if self._on_gpu:
                 self._held.enter_context(gpu.pinned(self.helpers.slots))
 
