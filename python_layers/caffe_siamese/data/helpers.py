@@ -99,8 +99,8 @@ def _serve(line: socket.socket, fill: Fill, numbers: Iterator[int], images: np.n
     """A helper's whole life. On an error it just ends: the parent then fills that batch, and meets the error itself."""
     try:
         gc.freeze()  # freeing the parent's garbage could reach for its GPU
-        for number in _SIGNALS_FOR_THE_PARENT:
-            signal.signal(number, signal.SIG_IGN)
+        for kind in _SIGNALS_FOR_THE_PARENT:
+            signal.signal(kind, signal.SIG_IGN)
         # The parent's locks, pipes and other lines must close when the parent closes them.
         for descriptor in map(int, os.listdir("/dev/fd")):
             if descriptor > 2 and descriptor != line.fileno():
