@@ -14,7 +14,17 @@ from caffe_siamese.errors import InputError
 from caffe_siamese_tools.importing.onnx_net.conversion import convert
 from caffe_siamese_tools.importing.onnx_net.operators import OPERATORS
 from support import ROOT
-from support_onnx_import import NEWEST_OPSET, Builder, caffe_net, check, forward, images_for, layers_of, types_of
+from support_onnx_import import (
+    NEWEST_OPSET,
+    Builder,
+    caffe_net,
+    check,
+    forward,
+    images_for,
+    in_onnx_runtime,
+    layers_of,
+    types_of,
+)
 
 
 def _pooled(g):
@@ -94,6 +104,7 @@ CASES = {
     "Pad that also cuts": lambda g: g.Pad("x", [0, 0, 2, -1, 0, 0, -3, 1]),
     "Pad of some axes 18": lambda g: g.Pad("x", [1, 2], "", [-1]),
     "Pow in GeM": lambda g: g.Pow(g.GlobalAveragePool(g.Pow(g.Clip("x", 1e-6), [3.0])), g.Reciprocal([3.0])),
+    "Pow of zeros": lambda g: g.Pow(g.Relu("x"), 3.0),
     "PRelu with one slope": lambda g: g.PRelu("x", [0.3]),
     "PRelu of a vector": lambda g: g.PRelu(_flat(g), g.random(270)),
     "ReduceL2": _normalized_inside,
@@ -102,6 +113,9 @@ CASES = {
     "ReduceMean 18": lambda g: g.ReduceMean("x", [2, 3]),
     "ReduceSum": lambda g: g.ReduceSum("x", [1, 2, 3], keepdims=0),
     "Reshape": _view,
+    "Reshape before a Flatten": lambda g: g.Flatten(g.Concat(g.Reshape(g.Tanh("x"), [0, 5, -1]), axis=1)),
+    "Reshape at the end": lambda g: g.Reshape(g.Tanh("x"), [0, 5, 6, 9]),
+    "Reshape of a gate": lambda g: g.Mul("x", g.Reshape(g.Sigmoid(g.dense(_flat(g), 270, 3)), [0, 3, 1, 1])),
     "Slice": lambda g: g.Slice("x", [1, 1, -5], [99, 9, 2**62], [1, 2, 3], [1, 3, 2]),
     "Slice that swaps red and blue": lambda g: g.Slice("x", [-1], [-99], [1], [-1]),
     "Slice 9": lambda g: g.Slice("x", starts=[1], ends=[-1], axes=[3]),
@@ -116,13 +130,27 @@ CASES = {
 }
 
 
+def assert_right_gradient(converted, path):
+    """Caffe's, along a random direction, against ONNX Runtime's finite difference."""
+    converted.prototxt.write_text(f"force_backward: true {converted.prototxt.read_text()}")
+    net, rng = caffe_net(converted), np.random.default_rng(2)
+    images = images_for(net, 2)
+    upstream = rng.normal(size=forward(net, converted.feature, images).shape)
+    net.blobs[converted.feature].diff.flat = upstream.ravel()
+    gradient = net.backward()["data"]
+    step = rng.normal(0, 2e-4, images.shape).astype(np.float32)
+    change = in_onnx_runtime(path, images + step) - in_onnx_runtime(path, images - step)
+    assert abs(np.sum(gradient * step) - np.sum(upstream * change) / 2) < 1e-5 * np.linalg.norm(gradient)
+
+
 @pytest.mark.parametrize("name", CASES)
 def test_operator(name, tmp_path):
     opset = int(name.split()[-1]) if name.split()[-1].isdigit() else 13
     if opset > NEWEST_OPSET:
         pytest.skip(f"this onnx has no opset {opset}")
     g = Builder(opset=opset)
-    check(g.save(tmp_path, CASES[name](g)), tmp_path)
+    path = g.save(tmp_path, CASES[name](g))
+    assert_right_gradient(check(path, tmp_path), path)
 
 
 def test_every_operator_is_tested_and_documented():
@@ -196,6 +224,12 @@ def test_padding_and_broadcasting_take_no_layers_where_caffe_has_them(tmp_path):
     assert types_of(converted) == ["Convolution", "ReLU", "Pooling", "Flatten", "Scale"]
 
 
+def test_a_net_never_ends_in_a_reshape(tmp_path):
+    """Training flattens a feature that is a map, and that would cut a Reshape off from its gradient."""
+    g = Builder()
+    assert types_of(check(g.save(tmp_path, CASES["Reshape at the end"](g)), tmp_path)) == ["TanH", "Flatten"]
+
+
 REFUSED = {
     "Concat.*along the batch": lambda g: g.Relu(g.Slice(g.Concat("x", "x", axis=0), [0], [1], [0])),
     "Conv.*wanted a constant": lambda g: g.Conv("x", "x"),
@@ -218,14 +252,3 @@ def test_what_caffe_cannot_do_is_refused_at_its_node(message, tmp_path):
     g = Builder()
     with pytest.raises(InputError, match=rf"net\.onnx: node 'node\d' \({message}"):
         convert(g.save(tmp_path, REFUSED[message](g)), tmp_path, None, None)
-
-
-def test_a_power_has_a_finite_gradient_at_zero(tmp_path):
-    g = Builder()
-    converted = check(g.save(tmp_path, g.Pow(g.Relu(g.conv("x", 3, 4)), 3.0)), tmp_path)
-    converted.prototxt.write_text(f"force_backward: true {converted.prototxt.read_text()}")
-    net = caffe_net(converted)
-    assert not forward(net, converted.feature, images_for(net)).all()
-    net.blobs[converted.feature].diff[...] = 1
-    gradient = net.backward()["data"]
-    assert np.isfinite(gradient).all() and gradient.any()

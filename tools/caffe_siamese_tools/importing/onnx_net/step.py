@@ -29,9 +29,10 @@ class Blob:
 
     name: str
     shape: tuple[int, ...]
-    # A reader that pads or broadcasts by itself takes these instead, and the layers in between fall away.
+    # A reader that pads, broadcasts or reshapes by itself takes these instead, and the layers in between fall away.
     unpadded: tuple[Blob, list[int]] | None = None  # with the zeros above, left, below and right
     unexpanded: Blob | None = None
+    unshaped: Blob | None = None
 
 
 @dataclass

@@ -47,6 +47,9 @@ def translate(graph: Graph, reference: Reference, feature: str) -> tuple[Tower, 
     layers = needed_for(draft.layers, blob)
     if not layers:
         raise InputError(f"{graph.path}: {quoted(feature)} is the input itself; try --feature")
+    if layers[-1].type == "Reshape":  # training would add a Flatten, which cuts a Reshape off from its gradient
+        layers[-1].type = "Flatten"
+        layers[-1].ClearField("reshape_param")
     weights = {layer.name: draft.weights[layer.name] for layer in layers if draft.weights[layer.name]}
     _rectify_in_place(layers)
     return Tower(plain_name(Path(graph.path).stem), layers, blob), weights

@@ -16,6 +16,8 @@ from caffe_siamese_tools.importing.onnx_net.step import Blob, Step
 def concat(step: Step) -> Blob:
     parts = [step.blob(index) for index in range(len(step.node.input))]
     axis = step.axis(step.attribute("axis"))
+    if len(parts) == 1:  # Caffe's would lose its gradient to a Flatten, as a Reshape does
+        return parts[0]
     return step.add("Concat", *parts, shape=step.output_shape(), concat_param={"axis": axis})
 
 

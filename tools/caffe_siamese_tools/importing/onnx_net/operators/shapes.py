@@ -12,13 +12,19 @@ from caffe_siamese_tools.importing.onnx_net.step import Blob, Step
 
 
 def reshaped(step: Step, x: Blob, shape: Sequence[int]) -> Blob:
+    """Never by two layers in a row, since in Caffe a Reshape gets no gradient from a Flatten that follows it."""
     shape = tuple(shape)
     step.require(shape[:1] == x.shape[:1], f"turns shape {x.shape} into {shape}, wanted the batch left as it is")
     if shape == x.shape:
         return x
+    x = x.unshaped or x
+    if shape == x.shape:
+        return x
     if len(shape) == 2:
-        return step.add("Flatten", x, shape=shape)
-    return step.add("Reshape", x, shape=shape, reshape_param={"shape": {"dim": [0, *shape[1:]]}})  # 0 is any batch
+        result = step.add("Flatten", x, shape=shape)
+    else:
+        result = step.add("Reshape", x, shape=shape, reshape_param={"shape": {"dim": [0, *shape[1:]]}})  # 0: any batch
+    return replace(result, unshaped=x)
 
 
 def reshape(step: Step) -> Blob:
