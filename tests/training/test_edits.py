@@ -125,6 +125,14 @@ def test_an_edit_that_cannot_be_honoured_is_refused_and_stays(name, old, new, co
     assert name in message and words in message and (tmp_path / name).read_text() == edited
 
 
+def test_following_the_train_net_does_not_hide_an_edit_of_the_test_net(faces, tmp_path):
+    command = generated(faces, tmp_path, "--scale", 0.25)
+    edit(tmp_path / "train.prototxt", "height: 16", "height: 18")
+    edit(tmp_path / "test.prototxt", "scale: 0.25", "scale: 0.5")
+    assert "test.prototxt: scale was edited" in refusal(*command)
+    assert "scale: 0.5" in (tmp_path / "test.prototxt").read_text()
+
+
 SLIPS = [
     ('bottom: "conv1"', 'bottom: "cnov1"', "'cnov1'"),
     ('bottom: "label"', 'bottom: "lable"', "Unknown bottom blob 'lable'"),

@@ -73,12 +73,12 @@ def follow_train_net(folder: RunFolder) -> Definition:
         raise refusal(folder.test_net, "the normalisation")
     if layer or test_normalizes != card.normalize:
         now = replace(now, test=_test_net(now, folder.read_record().chosen))
-    for name, value in _preprocessing_of(now.train).items():
-        tested = _preprocessing_of(now.test)[name]
-        if tested not in (value, _preprocessing_of(before.test)[name]):
+    trained, tested, tested_before = map(_preprocessing_of, (now.train, now.test, before.test))
+    for name, value in tested.items():
+        if value not in (trained[name], tested_before[name]):
             raise refusal(folder.test_net, name)
-        if tested != value:
-            now = replace(now, test=now.test.with_feed_options(_preprocessing_of(now.train)))
+    if tested != trained:
+        now = replace(now, test=now.test.with_feed_options(trained))
     return replace(now, card=replace(card, threshold=now.card.threshold))
 
 
