@@ -18,6 +18,10 @@ def images(settings, more=""):
     return layer("ImageData", "data", "", "data label", f"{more} image_data_param {{ {settings} }}")
 
 
+def pair_data(options):
+    return python("PairData", "data", "", "data label", module="caffe_siamese", options=options)
+
+
 def run(path, **values):
     net = caffe.Net(str(path), caffe.TEST)
     for name, value in values.items():
@@ -136,6 +140,8 @@ def towers(first, second):
         (images("batch_size: 4 rand_skip: 9") + SPLIT, "rand_skip"),
         (images("batch_size: 5") + SPLIT, "odd batch of 5"),
         (images("batch_size: 5 pair_size: 2") + SPLIT, "odd batch of 5"),
+        (pair_data("{batch_size: 011}") + SPLIT, "odd batch of 11"),
+        (pair_data("{source: 2020-13-45}") + SPLIT, None),
         (inputs(data=(3, 2), label=(3,)) + SPLIT, "odd batch of 3"),
         (inputs(x=(3, 2)) + layer("Slice", "s", "x", "a b", "slice_param { axis: 0 }"), "odd batch of 3"),
         (VECTORS + python("TripletLoss", "loss", "a b"), "no loss_weight"),

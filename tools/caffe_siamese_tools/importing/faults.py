@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any, Iterator, Tuple
 
-import yaml
-
+from caffe_siamese.errors import InputError
+from caffe_siamese.options import read_param_str
 from caffe_siamese_tools.importing.net_file import NetFile
 from caffe_siamese_tools.nets import graph
 from caffe_siamese_tools.nets.parts import MODULE, Layer, is_ours
@@ -32,10 +32,9 @@ def _options(layer: Layer) -> dict[str, Any]:
     if layer.python_param.module != MODULE:
         return {}
     try:
-        options = yaml.safe_load(layer.python_param.param_str)
-    except (yaml.YAMLError, RecursionError):
+        return read_param_str(layer.python_param.param_str)
+    except InputError:
         return {}  # the layer itself will say what is wrong
-    return options if isinstance(options, dict) else {}
 
 
 def _data_layers(layers: list[Layer], blob: str) -> list[Layer]:
