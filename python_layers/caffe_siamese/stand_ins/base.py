@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import tempfile
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import caffe
 import numpy as np
@@ -66,19 +66,6 @@ def maps_shape(blob: Blob, channels: int | None = None) -> tuple[int, ...]:
     if len(shape) != 4 or 0 in shape or channels not in (None, shape[3]):
         raise InputError(f"found a bottom of shape {shape}, wanted N x height x width x {channels or 'channels'}")
     return shape
-
-
-def windows_of(settings: Any) -> Windows:
-    """From a convolution_param or a pooling_param. Caffe takes each size as a number, a list, or _h and _w."""
-
-    def pair(name: str, stem: str, default: int) -> Pair:
-        if settings.HasField(f"{stem}_h") or settings.HasField(f"{stem}_w"):
-            return getattr(settings, f"{stem}_h"), getattr(settings, f"{stem}_w")
-        value = getattr(settings, name)
-        values = [value] if isinstance(value, int) else list(value) or [default]
-        return values[0], values[-1]
-
-    return Windows(pair("kernel_size", "kernel", 0), pair("stride", "stride", 1), pair("pad", "pad", 0))
 
 
 def output_size(windows: Windows, shape: tuple[int, ...], round_up: bool = False) -> Pair:

@@ -10,7 +10,8 @@ from caffe_siamese.layers.base import Blobs, reports_errors
 from caffe_siamese.maths.maps.channelwise import moments
 from caffe_siamese.maths.maps.convolution import method_for
 from caffe_siamese.maths.maps.memory import NOTHING, aligned, scratch
-from caffe_siamese.stand_ins.base import StandIn, maps_shape, output_size, windows_of
+from caffe_siamese.maths.maps.windows import windows_of
+from caffe_siamese.stand_ins.base import StandIn, maps_shape, output_size
 
 
 @reports_errors

@@ -8,8 +8,8 @@ import numpy as np
 
 from caffe_siamese.layers.base import Blobs, as_rows, reports_errors
 from caffe_siamese.maths.maps.pooling import max_pool, write_gradient
-from caffe_siamese.maths.maps.windows import OUTSIDE
-from caffe_siamese.stand_ins.base import StandIn, maps_shape, output_size, windows_of
+from caffe_siamese.maths.maps.windows import OUTSIDE, windows_of
+from caffe_siamese.stand_ins.base import StandIn, maps_shape, output_size
 
 
 @reports_errors

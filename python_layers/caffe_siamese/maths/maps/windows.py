@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple, Tuple
+from typing import Any, NamedTuple, Tuple
 
 import numpy as np
 
@@ -36,3 +36,22 @@ class Windows(NamedTuple):
         is_inside = (y >= 0) & (y < height) & (x >= 0) & (x < width)
         places = np.where(is_inside, ((image * height + y) * width + x) * channels, OUTSIDE)
         return places.reshape(-1, self.kernel[0] * self.kernel[1])
+
+
+def per_axis(settings: Any, name: str, default: int, axes: int = 2) -> list[int]:
+    """A kernel size, stride, pad or dilation, which Caffe takes as one number, a list, or name_h and name_w."""
+    stem = name.replace("_size", "")
+    height, width = getattr(settings, f"{stem}_h", 0), getattr(settings, f"{stem}_w", 0)
+    if height or width:
+        return [height, width]
+    given = getattr(settings, name)
+    values = [given] if isinstance(given, int) else list(given)
+    if len(values) > 1:
+        return values
+    return [values[0] if values else default] * axes
+
+
+def windows_of(settings: Any) -> Windows:
+    """From a pooling_param, or a convolution_param in two dimensions."""
+    sizes = per_axis(settings, "kernel_size", 0), per_axis(settings, "stride", 1), per_axis(settings, "pad", 0)
+    return Windows(*((height, width) for height, width in sizes))

@@ -7,7 +7,8 @@ import math
 import numpy as np
 from onnx import TensorProto
 
-from caffe_siamese_tools.model.onnx_operators.step import Step, per_axis
+from caffe_siamese.maths.maps.windows import per_axis
+from caffe_siamese_tools.model.onnx_operators.step import Step
 
 
 def convolution(step: Step) -> list[str]:

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
-from caffe_siamese_tools.model.onnx_operators.step import Step, per_axis
+from caffe_siamese.maths.maps.windows import windows_of
+from caffe_siamese_tools.model.onnx_operators.step import Step
 
 _LOWEST = np.finfo(np.float32).min  # Caffe's maximum of an empty window
 
@@ -43,7 +44,7 @@ def pooling(step: Step) -> str:
     settings = step.layer.pooling_param
     if settings.global_pooling:
         return _pool(step, settings, _pyramid_level(step.shape[2:], bins=1))
-    kernel, stride, pad = (per_axis(settings, name, 0) for name in ("kernel_size", "stride", "pad"))
+    kernel, stride, pad = windows_of(settings)
     axes = [_Windows(*numbers) for numbers in zip(step.shape[2:], kernel, stride, pad, step.top_shapes[0][2:])]
     return _pool(step, settings, axes)
 

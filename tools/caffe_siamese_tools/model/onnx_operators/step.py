@@ -80,16 +80,3 @@ class Step:
     def reshape(self, x: str, shape: Sequence[int]) -> str:
         """As in Caffe, 0 keeps an axis's size and -1 takes what is left."""
         return self.add("Reshape", x, np.array(shape, np.int64))
-
-
-def per_axis(settings: Any, name: str, default: int, axes: int = 2) -> list[int]:
-    """A kernel size, stride, pad or dilation, which Caffe takes as one number, a list, or name_h and name_w."""
-    stem = name.replace("_size", "")
-    height, width = getattr(settings, f"{stem}_h", 0), getattr(settings, f"{stem}_w", 0)
-    if height or width:
-        return [height, width]
-    given = getattr(settings, name)
-    values = [given] if isinstance(given, int) else list(given)
-    if len(values) > 1:
-        return values
-    return [values[0] if values else default] * axes
