@@ -59,6 +59,7 @@ CONVOLUTIONS = {
     "depthwise": (convolution("out", "data", 128, "kernel_size: 3 pad: 1 group: 128 engine: CAFFE"), (8, 128, 28, 28)),
     "global depthwise": (convolution("out", "data", 512, "kernel_size: 7 group: 512"), (8, 512, 7, 7)),
     "Caffe's engine": (convolution("out", "data", 4, "kernel_size: 3 engine: CAFFE"), (2, 3, 8, 8)),
+    "a map smaller than the kernel": (convolution("out", "data", 4, "kernel_size: 3 stride: 2"), (2, 3, 2, 5)),
     "three-dimensional": (convolution("out", "data", 4, "kernel_size: 2"), (2, 3, 4, 5, 6)),
     "on axis 2": (convolution("out", "data", 4, "kernel_size: 2 axis: 2"), (2, 3, 4, 5, 6)),
     "shared filters": (

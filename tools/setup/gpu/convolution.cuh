@@ -71,6 +71,14 @@ struct Convolution {
   int groups;
   Phase phase;
 
+  // Caffe gives a strided convolution one output even on a map smaller than its kernel. cuDNN refuses that.
+  bool fits(const Blob<Dtype>& bottom) const {
+    for (int axis = 0; axis < 2; ++axis) {
+      if (bottom.shape(2 + axis) + 2 * pad[axis] <= dilation[axis] * (parameters[0]->shape(2 + axis) - 1)) return false;
+    }
+    return true;
+  }
+
   Plan& plan_for(const Blob<Dtype>& bottom, const Blob<Dtype>& top) const {
     const cudnnDataType_t type = sizeof(Dtype) == sizeof(float) ? CUDNN_DATA_FLOAT : CUDNN_DATA_DOUBLE;
     const vector<int> &x = bottom.shape(), &y = top.shape(), &w = parameters[0]->shape();

@@ -52,15 +52,15 @@ KERNEL_EDITS = [
     ),
 ]
 
-# Nets say `engine: CAFFE` on a grouped convolution only because Caffe's own cuDNN layer takes three handles for each
-# group. Ours takes none, so there the line is not heeded.
-USES_CUDNN = (
-    "this->num_spatial_axes_ == 2 && this->channel_axis_ == 1 && (this->group_ > 1"
-    " || this->layer_param_.convolution_param().engine() != ConvolutionParameter_Engine_CAFFE)"
-)
 CONVOLUTION = (
     "quick::Convolution<Dtype>{this->blobs_, this->pad_.cpu_data(), this->stride_.cpu_data(),"
     " this->dilation_.cpu_data(), this->group_, this->phase_}"
+)
+# Nets say `engine: CAFFE` on a grouped convolution only because Caffe's own cuDNN layer takes three handles for each
+# group. Ours takes none, so there the line is not heeded.
+USES_CUDNN = (
+    f"this->num_spatial_axes_ == 2 && this->channel_axis_ == 1 && {CONVOLUTION}.fits(*bottom[0])"
+    " && (this->group_ > 1 || this->layer_param_.convolution_param().engine() != ConvolutionParameter_Engine_CAFFE)"
 )
 
 
