@@ -2,30 +2,16 @@
 
 from __future__ import annotations
 
-from caffe_siamese_tools.nets.chain import Chain
-from caffe_siamese_tools.nets.parts import frozen, layer
+from typing import Any
+
+from caffe_siamese_tools.nets.chain import Chain, built_in
 from caffe_siamese_tools.nets.tower import Tower
 
 
 class _Blocks(Chain):
-    def unit(
-        self, outputs: int, kernel: int, stride: int = 1, activation: str = "", pad: int | None = None, group: int = 1
-    ) -> None:
-        """A convolution, BatchNorm and Scale, and perhaps an activation."""
-        pad = kernel // 2 if pad is None else pad
-        self.convolve(
-            f"conv{len(self.layers)}", outputs, kernel, pad=[pad], stride=[stride], group=group, bias_term=False
-        )
-        self.normalize()
-        if activation:
-            self.in_place(activation, "act")
-
-    def normalize(self) -> None:
-        self.in_place("BatchNorm", "norm", param=frozen(3))
-        self.in_place("Scale", "scale", scale_param={"bias_term": True})
-
-    def add_to(self, shortcut: str) -> None:
-        self.add(layer("Eltwise", f"sum{len(self.layers)}", [shortcut, self.top]))
+    def block(self, outputs: int, kernel: int, stride: int = 1, activation: str | None = None, **more: Any) -> None:
+        name = f"conv{len(self.layers)}"
+        self.unit(name, f"{name}_norm", outputs, kernel, stride, activation, **more)
 
     def bottlenecks(self, channels: int, table: list[tuple[int, int, int, int]], activation: str) -> None:
         """Inverted residuals. A row of `table` has their expansion, outputs, count and first stride."""
@@ -33,16 +19,16 @@ class _Blocks(Chain):
             for stride in [first_stride] + [1] * (count - 1):
                 shortcut, wide = self.top, expansion * channels
                 if expansion > 1:
-                    self.unit(wide, 1, 1, activation)
-                self.unit(wide, 3, stride, activation, group=wide)
-                self.unit(outputs, 1)
+                    self.block(wide, 1, 1, activation)
+                self.block(wide, 3, stride, activation, group=wide)
+                self.block(outputs, 1)
                 if stride == 1 and outputs == channels:
-                    self.add_to(shortcut)
+                    self.add_shortcut(f"sum{len(self.layers)}", shortcut)
                 channels = outputs
 
     def finish(self, name: str, average: bool = True) -> Tower:
         if average:
-            self.add(layer("Pooling", "average", [self.top], pooling_param={"pool": "AVE", "global_pooling": True}))
+            self.average("average")
         self.connect_fully("feat", 128)
         return Tower(name, self.layers, self.top)
 
@@ -50,29 +36,16 @@ class _Blocks(Chain):
 def mobilefacenet() -> Tower:
     """Chen, Liu, Gao and Han (2018), for 112 x 112."""
     net = _Blocks()
-    net.unit(64, 3, 2, "PReLU")
-    net.unit(64, 3, 1, "PReLU", group=64)
+    net.block(64, 3, 2, "PReLU")
+    net.block(64, 3, 1, "PReLU", group=64)
     net.bottlenecks(64, [(2, 64, 5, 2), (4, 128, 1, 2), (2, 128, 6, 1), (4, 128, 1, 2), (2, 128, 2, 1)], "PReLU")
-    net.unit(512, 1, 1, "PReLU")
-    net.unit(512, 7, pad=0, group=512)
+    net.block(512, 1, 1, "PReLU")
+    net.block(512, 7, pad=[0], group=512)
     return net.finish("MobileFaceNet", average=False)
 
 
 def resnet18() -> Tower:
-    """He, Zhang, Ren and Sun (2016)."""
-    net = _Blocks()
-    net.unit(64, 7, 2, "ReLU")
-    net.add(layer("Pooling", "pool", [net.top], pooling_param={"pool": "MAX", "kernel_size": 3, "stride": 2}))
-    for outputs, stride in [(64, 1), (64, 1), (128, 2), (128, 1), (256, 2), (256, 1), (512, 2), (512, 1)]:
-        shortcut = source = net.top
-        if stride > 1:
-            net.unit(outputs, 1, stride)
-            shortcut, net.top = net.top, source
-        net.unit(outputs, 3, stride, "ReLU")
-        net.unit(outputs, 3)
-        net.add_to(shortcut)
-        net.in_place("ReLU", "relu")
-    return net.finish("ResNet-18")
+    return built_in("resnet18", (3, 112, 112), 128)
 
 
 def resnet50() -> Tower:
@@ -98,7 +71,7 @@ def resnet50() -> Tower:
 def mobilenet_v1() -> Tower:
     """Howard and others (2017)."""
     net, channels = _Blocks(), 32
-    net.unit(channels, 3, 2, "ReLU")
+    net.block(channels, 3, 2, "ReLU")
     for outputs, stride in [
         (64, 1),
         (128, 2),
@@ -110,16 +83,16 @@ def mobilenet_v1() -> Tower:
         (1024, 2),
         (1024, 1),
     ]:
-        net.unit(channels, 3, stride, "ReLU", group=channels)
-        net.unit(channels := outputs, 1, 1, "ReLU")
+        net.block(channels, 3, stride, "ReLU", group=channels)
+        net.block(channels := outputs, 1, 1, "ReLU")
     return net.finish("MobileNet")
 
 
 def mobilenet_v2() -> Tower:
     """Sandler and others (2018), with the plain ReLU that its Caffe ports have."""
     net = _Blocks()
-    net.unit(32, 3, 2, "ReLU")
+    net.block(32, 3, 2, "ReLU")
     table = [(1, 16, 1, 1), (6, 24, 2, 2), (6, 32, 3, 2), (6, 64, 4, 2), (6, 96, 3, 1), (6, 160, 3, 2), (6, 320, 1, 1)]
     net.bottlenecks(32, table, "ReLU")
-    net.unit(1280, 1, 1, "ReLU")
+    net.block(1280, 1, 1, "ReLU")
     return net.finish("MobileNetV2")

@@ -24,6 +24,7 @@ _QUARTER_TURNS = np.array([np.linalg.matrix_power([[0, -1], [1, 0]], turns) for 
 class Augmentation:
     mirror: bool = option(FLAG, False)
     distort: float = option(number(0, 5), 0.0)
+    photo_changes: float = option(number(0, 2), 0.0)  # see photo_changes.py
 
     def maps(self, turns: np.ndarray, draws: np.ndarray, size: tuple[int, int], view: tuple[int, int]) -> np.ndarray:
         """For each image, the 2 x 3 matrix that takes a point (x, y, 1) of its view to a point of the image.

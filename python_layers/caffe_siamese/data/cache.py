@@ -13,7 +13,9 @@ from typing import Callable, Iterator, Sequence, TypeVar
 import numpy as np
 
 from caffe_siamese.data.dataset import ImageSet, Store
+from caffe_siamese.data.faces import detector_model
 from caffe_siamese.data.fingerprints import FINGERPRINT, fingerprint
+from caffe_siamese.data.options import FACE
 from caffe_siamese.data.preprocessing import Resizing
 from caffe_siamese.errors import InputError
 from caffe_siamese.options import part_of
@@ -47,9 +49,11 @@ class Decoded:
     key: str  # stands for the images and the settings
     kept: np.ndarray
     fingerprints: np.ndarray  # of all
+    subjects: np.ndarray  # how many were found in each
 
     def save(self, folder: Path) -> None:
         np.save(folder / f"{self.key}.pixels.npy", self.kept)
+        np.save(folder / f"{self.key}.subjects.npy", self.subjects)
         np.save(folder / f"{self.key}.fingerprints.npy", self.fingerprints)
 
 
@@ -62,7 +66,7 @@ def map_saved(folder: Path) -> list[Decoded]:
     for path in folder.glob("*.fingerprints.npy"):
         key = path.name.partition(".")[0]
         kept = np.asarray(np.load(folder / f"{key}.pixels.npy", mmap_mode="r"))
-        found.append(Decoded(key, kept, np.load(path)))
+        found.append(Decoded(key, kept, np.load(path), np.load(folder / f"{key}.subjects.npy")))
         _in_use[key] = found[-1]
     return found
 
@@ -72,14 +76,17 @@ class ImageCache:
 
     def __init__(self, images: ImageSet, resizing: Resizing, megabytes: int = DEFAULT_MB) -> None:
         """`images` is the whole source, as it was opened."""
-        self._store, self._resizing = images.store, part_of(Resizing, resizing)
-        key = hashlib.sha256(ascii([images.store.version(), self._resizing, megabytes]).encode()).hexdigest()
-        self.decoded = _in_use.get(key) or _decode_all(key, images.store, len(images), self._resizing, megabytes)
+        self._store, self.resizing = images.store, part_of(Resizing, resizing)
+        key = hashlib.sha256(ascii([images.store.version(), self.resizing, megabytes]).encode()).hexdigest()
+        self.decoded = _in_use.get(key) or _decode_all(key, images.store, len(images), self.resizing, megabytes)
         _in_use[key] = self.decoded
 
     def fingerprints(self, images: ImageSet) -> np.ndarray:
         """Those of any part of the source."""
         return self.decoded.fingerprints[images.items]
+
+    def subjects(self, images: ImageSet) -> np.ndarray:
+        return self.decoded.subjects[images.items]
 
     def take(self, items: np.ndarray) -> np.ndarray:
         """A copy of these items of the store: uint8, N x H x W x C."""
@@ -88,14 +95,16 @@ class ImageCache:
             return kept.take(items, axis=0)
         pixels = np.empty((len(items), *kept.shape[1:]), np.uint8)
         for row, item in enumerate(items):
-            pixels[row] = kept[item] if item < len(kept) else self._resizing.load(self._store, item)
+            pixels[row] = kept[item] if item < len(kept) else self.resizing.load(self._store, item)
         return pixels
 
 
 def _decode_all(key: str, store: Store, count: int, resizing: Resizing, megabytes: int) -> Decoded:
     shape = resizing.loaded_shape
     kept = np.empty((min(count, megabytes * 2**20 // int(np.prod(shape))), *shape), np.uint8)
-    fingerprints = np.empty(count, FINGERPRINT)
+    fingerprints, subjects = np.empty(count, FINGERPRINT), np.empty(count, np.int16)
+    if resizing.align == FACE:
+        detector_model()  # its absence is no fault of an image
 
     def decode(item: int) -> str | None:
         """Returns what is wrong with the image."""
@@ -103,7 +112,7 @@ def _decode_all(key: str, store: Store, count: int, resizing: Resizing, megabyte
             picture = resizing.load_picture(store, item)
         except InputError as error:
             return str(error)
-        fingerprints[item] = fingerprint(*picture)
+        fingerprints[item], subjects[item] = fingerprint(picture.pixels, picture.was_reduced), picture.subjects
         if item < len(kept):
             kept[item] = picture.pixels
         return None
@@ -119,4 +128,4 @@ def _decode_all(key: str, store: Store, count: int, resizing: Resizing, megabyte
                 break
     if faults:
         raise InputError("; ".join(faults))
-    return Decoded(key, kept, fingerprints)
+    return Decoded(key, kept, fingerprints, subjects)

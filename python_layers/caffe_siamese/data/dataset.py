@@ -59,6 +59,11 @@ class LabelledSet(ImageSet):
 
     labels: np.ndarray  # each image's index in `identities`, or NO_IDENTITY
     identities: Sequence[str]
+    # For a forgery, which has no identity itself, the one that it imitates; else NO_IDENTITY. None if there are none.
+    imitated: np.ndarray | None = None
+
+    def is_forgery(self) -> np.ndarray:
+        return np.zeros(len(self), bool) if self.imitated is None else self.imitated != NO_IDENTITY
 
     def identity(self, image: int) -> str:
         """Its name; empty for an image that has none."""
@@ -74,11 +79,19 @@ class LabelledSet(ImageSet):
         known = labels != NO_IDENTITY
         renumbered = np.full(len(labels), NO_IDENTITY)
         used, renumbered[known] = np.unique(labels[known], return_inverse=True)
-        return replace(self, labels=renumbered, identities=[self.identities[label] for label in used])
+        imitated = None
+        if self.imitated is not None and (has_writer := np.isin(self.imitated, used)).any():
+            imitated = np.where(has_writer, np.searchsorted(used, self.imitated), NO_IDENTITY)
+        identities = [self.identities[label] for label in used]
+        return replace(self, labels=renumbered, identities=identities, imitated=imitated)
 
     def with_images(self, keep: np.ndarray) -> LabelledSet:
         """Just the images that `keep` selects."""
-        return replace(self, items=self.items[keep]).with_labels(self.labels[keep])
+        imitated = None if self.imitated is None else self.imitated[keep]
+        return replace(self, items=self.items[keep], imitated=imitated).with_labels(self.labels[keep])
+
+    def without_forgeries(self) -> LabelledSet:
+        return self.with_images(~self.is_forgery())
 
     def count_pairs(self) -> tuple[int, int]:
         """How many same and different pairs it gives."""
@@ -88,12 +101,15 @@ class LabelledSet(ImageSet):
         return same, len(self) * (len(self) - 1) // 2 - without * (without - 1) // 2 - same
 
     def describe(self) -> str:
-        without = int((self.labels == NO_IDENTITY).sum())
-        text = f"{counted(len(self) - without, 'image')} of {counted(len(self.identities), 'identity', 'identities')}"
+        known, forged = int((self.labels != NO_IDENTITY).sum()), int(self.is_forgery().sum())
+        text = f"{counted(known, 'image')} of {counted(len(self.identities), 'identity', 'identities')}"
+        if forged:
+            text += f" with {counted(forged, 'forgery', 'forgeries')}"
+        without = len(self) - known - forged
         return f"{text} and {without:,} of none" if without else text
 
     def digest(self) -> str:
-        return _digest(self, self.labels)
+        return _digest(self, self.labels if self.imitated is None else np.append(self.labels, self.imitated))
 
 
 @dataclass(frozen=True, eq=False)

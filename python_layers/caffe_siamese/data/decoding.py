@@ -22,6 +22,7 @@ _DAMAGED = "cannot be decoded: it is damaged, or not an image that OpenCV reads"
 class Picture(NamedTuple):
     pixels: np.ndarray
     was_reduced: bool = False
+    subjects: int = 1  # how many faces, or the like, an alignment has found in it
 
 
 def decode_as_caffe(data: bytes, color: bool) -> np.ndarray:

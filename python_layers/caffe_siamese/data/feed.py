@@ -7,14 +7,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from caffe_siamese.data import lists, sampling
+from caffe_siamese.data import lists, photo_changes, sampling
 from caffe_siamese.data.augmentation import DRAWS_PER_IMAGE, warp
 from caffe_siamese.data.cache import ImageCache
 from caffe_siamese.data.dataset import NO_IDENTITY, LabelledSet, require_both_kinds
+from caffe_siamese.data.faces import detector_model
 from caffe_siamese.data.feed_options import TURNS, FeedOptions
+from caffe_siamese.data.forgery_sampling import GroupsWithForgeries, PairsWithForgeries
 from caffe_siamese.data.formats import LIST, format_of
 from caffe_siamese.data.labels import plain_label
 from caffe_siamese.data.messages import read_mean_file
+from caffe_siamese.data.options import FACE
 from caffe_siamese.data.selection import select
 from caffe_siamese.data.tables import read_table
 from caffe_siamese.data.text import system_path
@@ -40,6 +43,8 @@ class Feed:
         self.options, self._training = options, training
         self._turns = TURNS if options.turns and training else 1
         self._seed = options.seed, rank if training else 0
+        if options.align == FACE:
+            detector_model(options.face_detector)
         images_per_pass = self._read_lines() if options.batches == "listed" else self._read_dataset()
         self._period = options.test_batches or -(-images_per_pass // options.batch_size)
         self._rows = self._own_rows(workers)
@@ -71,6 +76,8 @@ class Feed:
         images, line_images = lists.listed_images(table, self.options)
         self.options = options = self.options.sized_for(images)
         self._items, self._cache = images.items, ImageCache(images, options, options.cache_mb)
+        if not (subjects := self._cache.subjects(images)).all():  # to leave out a line would break up its block
+            raise options.no_subject(images.store.where(int(images.items[subjects.argmin()])))
         self.batches, self.has_identities = "listed", True
         lines = sampling.Batch(line_images, labels.astype(np.int64))
         self._sampler: sampling.Sampler = sampling.Listed(
@@ -104,11 +111,19 @@ class Feed:
 
     def _identity_sampler(self, dataset: LabelledSet) -> sampling.Sampler:
         """It draws from every turn of every image: number i is turn i % turns of image i // turns."""
-        labels = dataset.labels[:, None]
-        turned = np.where(labels == NO_IDENTITY, NO_IDENTITY, labels * self._turns + np.arange(self._turns)).ravel()
+        options, labels = self.options, self._turned(dataset.labels)
+        if dataset.imitated is not None:
+            imitated = self._turned(dataset.imitated)
+            if self.batches == "groups":
+                return GroupsWithForgeries(labels, imitated, options.batch_size, options.images_per_identity)
+            return PairsWithForgeries(labels, imitated, options.batch_size, options.same_ratio)
         if self.batches == "groups":
-            return sampling.Groups(turned, self.options.batch_size, self.options.images_per_identity)
-        return sampling.RandomPairs(turned, self.options.batch_size, self.options.same_ratio)
+            return sampling.Groups(labels, options.batch_size, options.images_per_identity)
+        return sampling.RandomPairs(labels, options.batch_size, options.same_ratio)
+
+    def _turned(self, labels: np.ndarray) -> np.ndarray:
+        column = labels[:, None]
+        return np.where(column == NO_IDENTITY, NO_IDENTITY, column * self._turns + np.arange(self._turns)).ravel()
 
     def _own_rows(self, workers: WorkerGroup) -> np.ndarray:
         """The rows of a drawn batch that this worker puts out, in their order. Pairs are not parted."""
@@ -149,6 +164,9 @@ class Feed:
             self._drawn = self._draw(range(number, number + 1 + _ROWS_AHEAD // self.options.batch_size))
         items, labels, maps = self._drawn[number]
         pixels = self._cache.take(items)
+        if self._training and self.options.photo_changes:
+            draws = sampling.random_table(self._seed, number, self.options.batch_size, photo_changes.DRAWS, use=1)
+            photo_changes.change(pixels, self.options.photo_changes, draws[self._rows])
         if self._mean_image is not None:
             pixels = np.ascontiguousarray(pixels - self._mean_image)
         if maps is not None:

@@ -21,6 +21,7 @@ class FeedOptions(SourceOptions, Augmentation, Preprocessing):
     height: int = option(integer(0, MAX_SIDE), 0)
     width: int = option(integer(0, MAX_SIDE), 0)
     decode: str = option(choice("viewer", "caffe"), "")  # the default depends on `batches`
+    face_detector: str | None = option(TEXT, None)
     mean_file: str | None = option(TEXT, None)
     batch_size: int = option(integer(1, MAX_BATCH), 64)
     batches: str | None = option(choice("groups", "adjacent", "halves", "listed"), None)

@@ -11,6 +11,7 @@ import numpy as np
 from caffe_siamese.data import databases, folders, idx, lists
 from caffe_siamese.data.dataset import ImageSet, LabelledSet, PairSet
 from caffe_siamese.data.files import Files, is_image_name
+from caffe_siamese.data.forgeries import mark_forgeries
 from caffe_siamese.data.labels import drop_missing_identities, label_by_pattern
 from caffe_siamese.data.options import ReadOptions
 from caffe_siamese.data.text import system_path
@@ -75,4 +76,6 @@ def open_dataset(source: str, options: ReadOptions | None = None, use: str = "tr
         if use != "embed":
             folders.refuse_identities_in_parts(images)
         images = drop_missing_identities(images, options)
+        if options.forgery_suffix and use != "embed":
+            images = mark_forgeries(images, options.forgery_suffix)
     return images

@@ -49,17 +49,24 @@ def _labelled_splits(dataset: LabelledSet, share: float, rng: np.random.RandomSt
     has_many = (dataset.sizes() > 1).sum() >= ENOUGH_IDENTITIES
     whole_identities = _choose_identities(labels, share, rng, FEWEST_HELD_IDENTITIES if has_many else 2)
     some_images = _choose_images(labels, share, rng)
-    strangers = rng.permutation(np.flatnonzero(~is_known))
+    is_forgery = dataset.is_forgery()
+    strangers = rng.permutation(np.flatnonzero(~is_known & ~is_forgery))
     held_strangers = min(int(np.ceil(share * len(strangers))), len(strangers) // 2, MOST_HELD_IMAGES // 10)
 
-    def split(held_known: np.ndarray, kind: str) -> Split:
+    of_held_writers = some_forgeries = np.zeros(0, bool)
+    if dataset.imitated is not None:
+        writers = dataset.imitated[is_forgery]
+        of_held_writers = np.isin(writers, labels[whole_identities])
+        some_forgeries = _choose_images(writers, share, rng) & np.isin(writers, labels[some_images])
+
+    def split(held_known: np.ndarray, held_forgeries: np.ndarray, kind: str) -> Split:
         held = np.zeros(len(dataset), bool)
-        held[is_known] = held_known
+        held[is_known], held[is_forgery] = held_known, held_forgeries
         held[strangers[:held_strangers]] = True
         return Split(dataset.with_images(~held), dataset.with_images(held), kind)
 
-    by_identities = split(whole_identities, "whole identities, never seen in training")
-    by_images = split(some_images, "other images of the training identities")
+    by_identities = split(whole_identities, of_held_writers, "whole identities, never seen in training")
+    by_images = split(some_images, some_forgeries, "other images of the training identities")
     return [by_identities, by_images] if has_many else [by_images, by_identities]
 
 

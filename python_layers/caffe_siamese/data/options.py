@@ -21,6 +21,7 @@ def _name_or_number(value: Any) -> str:
 
 
 PATTERN = Kind("a regular expression", _pattern)
+FACE, INK = "face", "ink"  # the alignments
 NAME = Kind("a name or a number", _name_or_number)
 
 
@@ -34,5 +35,8 @@ class ReadOptions:
     )
     real_identity: tuple[str, ...] = option(
         several(NAME), (), "this label is one identity, though it looks like a catch-all", metavar="LABEL"
+    )
+    forgery_suffix: str | None = option(
+        TEXT, None, "the identity 'ann' + TEXT holds forgeries of 'ann'", metavar="TEXT"
     )
     same_flag: int | None = option(integer(0, 1), None, "the flag of same pairs in a pair list: 1, as usual, or 0")

@@ -26,9 +26,12 @@ class Sampler(Protocol):
         """Batch `number`, given DRAWS_PER_ROW random numbers from [0, 1) for each of its rows."""
 
 
-def random_table(seed: tuple[int, int], number: int, rows: int, columns: int) -> np.ndarray:
-    """Batch `number`'s random numbers, uniform on [0, 1). Philox gives them without going through earlier batches."""
-    return np.random.Generator(np.random.Philox(counter=[0, number, 0, 0], key=seed)).random((rows, columns))
+def random_table(seed: tuple[int, int], number: int, rows: int, columns: int, use: int = 0) -> np.ndarray:
+    """Batch `number`'s random numbers, uniform on [0, 1). Philox gives them without going through earlier batches.
+
+    Each `use` has numbers of its own. A stopped run draws its batches again, so the shape of a table never changes.
+    """
+    return np.random.Generator(np.random.Philox(counter=[0, number, use, 0], key=seed)).random((rows, columns))
 
 
 class _Identities(NamedTuple):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from caffe_siamese.data.alignments import subject_notes
 from caffe_siamese.data.cache import DEFAULT_MB, ImageCache
 from caffe_siamese.data.copies import without_copies
 from caffe_siamese.data.dataset import Dataset, ImageSet, require_both_kinds
@@ -43,15 +44,25 @@ class Selection(NamedTuple):
 
 def select(whole: Dataset, options: SourceOptions, resizing: Resizing, training: bool) -> Selection:
     """Decode `whole`, leave out what is excluded and what is a copy, and take this phase's side of the split."""
-    selection = Selection(whole, ImageCache(whole, resizing, options.cache_mb))
+    selection = decoded(whole, resizing, options.cache_mb)
     if options.exclude:
         excluded = require_both_kinds(open_dataset(options.exclude, options, "validation"))
-        selection = without(selection, Selection(excluded, ImageCache(excluded, resizing, options.cache_mb)))
+        selection = without(selection, decoded(excluded, resizing, options.cache_mb))
     selection = each_once(selection)
     if not options.holdout:
         return selection
     split = hold_out(selection.dataset, options.holdout)
     return Selection(split.train if training else split.validation, selection.cache)
+
+
+def decoded(whole: Dataset, resizing: Resizing, megabytes: int) -> Selection:
+    """Without the images in which an alignment finds nothing."""
+    cache = ImageCache(whole, resizing, megabytes)
+    subjects = cache.subjects(whole)
+    usable = whole if subjects.all() else whole.with_images(subjects > 0)
+    for note in subject_notes(whole, subjects, resizing.align):
+        usable = usable.with_note(note)
+    return Selection(require_both_kinds(usable), cache)
 
 
 def each_once(selection: Selection) -> Selection:

@@ -7,6 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from caffe_siamese.data.faces import use_detector
 from caffe_siamese.errors import InputError
 from caffe_siamese.options import OUTPUT, PATH, from_mapping, part_of
 from caffe_siamese_tools.api.model import File, Model
@@ -56,6 +57,8 @@ def load(run: File, gpu: int | None = None, **options: Any) -> Model:
     path, checked = PATH.read("run", run), from_mapping(LoadOptions, {**options, "gpu": gpu})
     if not os.path.exists(path):
         raise InputError(f"{path}: no such run folder or prototxt")
+    if checked.face_detector:
+        use_detector(checked.face_detector)
     if not os.path.isdir(path):
         return _load_outside(path, checked)
     for name, default in asdict(LoadOptions()).items():

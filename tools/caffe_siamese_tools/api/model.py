@@ -9,9 +9,11 @@ from typing import Any, Iterable, NamedTuple, Union
 
 import numpy as np
 
+from caffe_siamese.data.alignments import names_without_subject, subject_notes
 from caffe_siamese.data.dataset import LabelledSet
 from caffe_siamese.data.fingerprints import no_fingerprints
 from caffe_siamese.data.formats import open_dataset
+from caffe_siamese.data.options import ReadOptions
 from caffe_siamese.errors import InputError
 from caffe_siamese.options import OUTPUT, PATH, from_mapping
 from caffe_siamese.system import count_cores
@@ -66,14 +68,14 @@ class Model:
         Several `workers` are forked processes; they start only if there is work enough.
         """
         checked = from_mapping(WorkerOptions, {"workers": workers})
-        return self._embedder.embed(given_images(images), checked.workers or count_cores()).rows
+        return self._embedder.embed_all(given_images(images), checked.workers or count_cores())
 
     def compare(self, a: GivenImage, b: GivenImage) -> Comparison:
         """Whether two images show the same identity: `distance, threshold, same = model.compare("a.jpg", "b.jpg")`."""
         embedder = self._embedder  # `calibrate` in another thread may replace it
         if embedder.card.threshold is None:
             raise InputError("the model has no threshold; choose one with 'caffe-siamese calibrate'")
-        first, second = embedder.embed(given_images([a, b])).rows.astype(float)
+        first, second = embedder.embed_all(given_images([a, b])).astype(float)
         distance, threshold = float(np.linalg.norm(first - second)), embedder.card.threshold.distance
         return Comparison(distance, threshold, distance <= threshold)
 
@@ -85,11 +87,17 @@ class Model:
         checked, target = from_mapping(EmbedOptions, options), Path(OUTPUT.read("out", out))
         self._check_output(target, checked.force)
         images = open_dataset(PATH.read("data", data), checked, "embed")
-        rows = self._embedder.embed(images, checked.workers or count_cores()).rows
-        numbers = range(len(images))
+        rows, _, subjects = self._embedder.embed(images, checked.workers or count_cores())
+        say(*subject_notes(images, subjects, self.card.preprocessing.align))
+        numbers = np.flatnonzero(subjects).tolist()
+        if not numbers:
+            raise self.card.preprocessing.no_subject(images.source)
         labels = [images.identity(image) if isinstance(images, LabelledSet) else "" for image in numbers]
+        arrays: dict[str, Any] = {"embeddings": rows, "labels": labels, "paths": list(map(images.name, numbers))}
+        if left_out := names_without_subject(images, subjects):
+            arrays.update(embeddings=rows[numbers], left_out=left_out)
         with files.replacing(target) as file:
-            np.savez(file, embeddings=rows, labels=labels, paths=[images.name(image) for image in numbers])
+            np.savez(file, **arrays)
         say(*images.notes, f"{target}: {rows.shape[1]} values per image, for {images.describe()} in {images.source}")
 
     def evaluate(self, data: File, **options: Any) -> dict[str, Any]:
@@ -100,10 +108,10 @@ class Model:
         checked, embedder = from_mapping(EvaluateOptions, options), self._embedder
         if checked.report:
             self._check_output(Path(checked.report), checked.force)
-        opened = protocol.open_scored(PATH.read("data", data), checked.pairs, checked)
+        opened = protocol.open_scored(PATH.read("data", data), checked.pairs, self._reading(checked))
         seen = read_seen(self._folder) if self._folder else SeenImages()
         embedded = protocol.embed_scored(opened, embedder, self._folder, seen, checked.workers or count_cores())
-        scored = protocol.for_evaluation(embedded)
+        scored = protocol.for_evaluation(embedded, seen)
 
         threshold = embedder.card.threshold.distance if embedder.card.threshold else None
         curve = scores.curve_of(scored.dataset, scored.rows, threshold)
@@ -118,6 +126,8 @@ class Model:
         )
         figures["seen_images"] = int(scored.seen.sum())
         figures["left_out_images"] = int(embedded.seen.sum()) - figures["seen_images"]
+        if embedder.card.preprocessing.align:
+            figures["nothing_found_in"] = embedded.without_subject
         if checked.report:
             from caffe_siamese_tools.evaluation.report.page import render
 
@@ -138,7 +148,7 @@ class Model:
         checked, folder = from_mapping(CalibrateOptions, options), self._folder
         if folder is None or self._options.weights:
             raise InputError("only a run's own model has a place to keep a threshold; load the run without weights")
-        opened = protocol.open_scored(PATH.read("data", data), checked.pairs, checked)
+        opened = protocol.open_scored(PATH.read("data", data), checked.pairs, self._reading(checked))
         with folder.locked():
             # Training may have gone on since this model was loaded, and the threshold must be for the stored weights.
             embedder = load_run(folder, self._options.gpu, bit_depth=self._options.bit_depth)
@@ -167,6 +177,12 @@ class Model:
         content, difference = export(self._embedder)
         files.write(target, content)
         return difference
+
+    def _reading(self, options: ReadOptions) -> ReadOptions:
+        """Forgeries are named as in the run's own data, unless the user says otherwise."""
+        if options.forgery_suffix is not None or self._folder is None or not self._folder.record.exists():
+            return options
+        return replace(options, forgery_suffix=self._folder.read_record().given.forgery_suffix or None)
 
     def _check_output(self, path: Path, force: bool) -> None:
         """Not even `force` lets an output take the place of the model itself."""

@@ -44,7 +44,7 @@ class LoadOptions(ImageOptions, DeviceOptions):
     data: str | None = option(PATH, None)  # a database whose images have the size that an outside net does not state
 
 
-FOR_ANY_MODEL = ("gpu", "weights", "bit_depth", "data")  # the other LoadOptions are for an outside net
+FOR_ANY_MODEL = ("gpu", "weights", "bit_depth", "face_detector", "data")  # the other LoadOptions are for an outside net
 
 
 @dataclass(frozen=True)

@@ -69,7 +69,8 @@ def generate(data: str, out: str, **options: Any) -> None:
 def train(data: str, out: str, as_json: bool = False, **options: Any) -> None:
     model = _train(data, out, options)
     if model and (figures := model.metrics):
-        _say(f"kept the model of step {figures['best_step']:,}; see {_report_of(out)}. On the validation data:")
+        kept = f"the model of step {figures['best_step']:,}" if figures["best_step"] else "the starting weights"
+        _say(f"kept {kept}; see {_report_of(out)}. On the validation data:")
         _print_figures(figures, as_json)
 
 

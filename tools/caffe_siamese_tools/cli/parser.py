@@ -40,6 +40,9 @@ def _add_options(parser: Any, cls: type, only: Container[str] | None = None) -> 
         if kind is FLAG:
             action = "store_false" if field.default else "store_true"
             parser.add_argument(flag_of(field), dest=field.name, action=action, help=help)
+            if field.default is None:  # the data decides, so the user may want either
+                opposite = flag_of(field).replace("--", "--no-")
+                parser.add_argument(opposite, dest=field.name, action="store_false", help="do not")
             continue
         if field.default not in (None, ()):
             help += f" (default: {field.default})"
@@ -54,7 +57,7 @@ def _add_json(parser: Any) -> None:
 
 def _add_run(parser: Any) -> None:
     parser.add_argument("run", metavar="RUN", help="a run folder")
-    _add_options(parser, api.LoadOptions, only=("gpu", "bit_depth"))
+    _add_options(parser, api.LoadOptions, only=("gpu", "bit_depth", "face_detector"))
 
 
 def _add_any_model(parser: Any) -> None:

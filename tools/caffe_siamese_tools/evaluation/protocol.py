@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
+from caffe_siamese.data.alignments import names_without_subject, subject_notes
 from caffe_siamese.data.copies import once_per_identity
 from caffe_siamese.data.dataset import Dataset, LabelledSet, PairSet, has_both_kinds, require_both_kinds
 from caffe_siamese.data.fingerprints import found_in
+from caffe_siamese.data.forgeries import refuse_unmarked_forgeries
 from caffe_siamese.data.formats import open_dataset
 from caffe_siamese.data.labels import refuse_catch_all
 from caffe_siamese.data.options import ReadOptions
@@ -42,6 +44,7 @@ class Scored:
     fingerprints: np.ndarray  # of all that was embedded
     trained_on: np.ndarray
     seen: np.ndarray  # in training, validation or calibration
+    without_subject: list[str]  # the names of the images that were left out, as the alignment found nothing in them
 
     def with_dataset(self, part: Dataset) -> Scored:
         """Just a `part` of the data."""
@@ -49,7 +52,17 @@ class Scored:
             return self
         images = np.searchsorted(self.dataset.items, part.items)
         folds = deal_folds(part.pairs[:, 2]) if isinstance(part, PairSet) else None
-        return Scored(part, self.rows[images], folds, self.fingerprints, self.trained_on[images], self.seen[images])
+        trained_on, seen = self.trained_on[images], self.seen[images]
+        return replace(self, dataset=part, rows=self.rows[images], folds=folds, trained_on=trained_on, seen=seen)
+
+    def with_images(self, keep: np.ndarray) -> Scored:
+        """Listed pairs stay in their folds."""
+        if keep.all():
+            return self
+        part = self.with_dataset(require_both_kinds(self.dataset.with_images(keep)))
+        if isinstance(self.dataset, PairSet) and self.folds is not None:
+            return replace(part, folds=self.folds[keep[self.dataset.pairs[:, :2]].all(axis=1)])
+        return part
 
 
 def open_scored(data: str, pairs: str | None, options: ReadOptions) -> Opened:
@@ -61,6 +74,7 @@ def open_scored(data: str, pairs: str | None, options: ReadOptions) -> Opened:
     if isinstance(dataset, PairSet):
         return Opened(dataset, [dataset.source], deal_folds(dataset.pairs[:, 2]))
     refuse_catch_all(dataset, options)
+    refuse_unmarked_forgeries(dataset, options.forgery_suffix)
     return Opened(dataset, [dataset.source])
 
 
@@ -71,19 +85,26 @@ def embed_scored(
     dataset, folders = opened.dataset, opened.folders
     say(*dataset.notes, f"{dataset.source}: {dataset.describe()}")
     images = folders.images if folders else dataset
-    rows, fingerprints = embedder.embed(images, workers)
+    rows, fingerprints, subjects = embedder.embed(images, workers)
+    say(*subject_notes(images, subjects, embedder.card.preprocessing.align))
+    usable = subjects > 0
     if folder:
         fingerprints = as_run_sees(images, fingerprints, embedder.card.preprocessing, folder)
     trained_on, is_seen = found_in(fingerprints, seen.in_training()), found_in(fingerprints, seen.in_any_way())
     if folders:
-        rows = np.add.reduceat(rows, folders.starts) / folders.sizes[:, None].astype(np.float32)
+        counts = np.add.reduceat(usable.astype(np.float32), folders.starts)
+        rows[~usable] = 0
+        rows, usable = np.add.reduceat(rows, folders.starts) / np.maximum(counts, 1)[:, None], counts > 0
         rows = unit_rows(rows) if embedder.card.normalize else rows
         trained_on, is_seen = (np.logical_or.reduceat(mask, folders.starts) for mask in (trained_on, is_seen))
     if was_chosen_on(embedder.card.threshold, dataset, opened.places):
         is_seen[:] = True
-    scored = Scored(dataset, rows, opened.folds, fingerprints, trained_on, is_seen)
+    left_out = names_without_subject(images, subjects)
+    scored = Scored(dataset, rows, opened.folds, fingerprints[subjects > 0], trained_on, is_seen, left_out)
+    scored = scored.with_images(usable)
+    dataset, rows = scored.dataset, scored.rows
     if isinstance(dataset, LabelledSet):
-        single = once_per_identity(dataset, fingerprints)
+        single = once_per_identity(dataset, scored.fingerprints)
         say(*single.notes[len(dataset.notes) :])
         return scored.with_dataset(require_both_kinds(single))
     refuse_reversed_flags(dataset, lambda items: rows[np.searchsorted(dataset.items, items)])
@@ -100,11 +121,15 @@ def _new_part(scored: Scored) -> Scored | None:
     return scored.with_dataset(part)
 
 
-def for_evaluation(scored: Scored) -> Scored:
-    """The new images. If there are too few, the seen ones are scored after all, and marked as such."""
+def for_evaluation(scored: Scored, seen: SeenImages) -> Scored:
+    """The new images. If there are too few, the seen ones are scored after all, and marked as such.
+
+    So they are if the run has trained nothing. Then only its threshold rests on them, and a benchmark stays whole.
+    """
     if not scored.seen.any():
         return scored
-    if new := _new_part(scored):
+    is_untrained = seen.validated.size and not seen.in_training().size
+    if not is_untrained and (new := _new_part(scored)):
         return new
     if scored.trained_on.any():
         say("the model was trained on this data, so the figures flatter it and the threshold is not scored")

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from caffe_siamese.data.dataset import NO_IDENTITY, Dataset, LabelledSet, PairSet
+from caffe_siamese.data.dataset import NO_IDENTITY, Dataset, LabelledSet, PairSet, has_both_kinds
+from caffe_siamese.data.forgeries import skilled_pairs
 from caffe_siamese.errors import InputError
 from caffe_siamese_tools.evaluation import retrieval
 from caffe_siamese_tools.evaluation.all_pairs import all_pairs_curve
@@ -19,8 +20,14 @@ FALSE_ACCEPT_RATES = ("1e-1", "1e-2", "1e-3", "1e-4", "1e-5", "1e-6")
 WAYS = 20
 
 
+def deciding_pairs(dataset: Dataset) -> Dataset:
+    """Those by which a model and its threshold are chosen. Where there are forgeries, they are what must be refused."""
+    return (isinstance(dataset, LabelledSet) and skilled_pairs(dataset)) or dataset
+
+
 def curve_of(dataset: Dataset, rows: np.ndarray, threshold: float | None = None) -> Curve:
-    """Over the listed pairs or, with identities, over all."""
+    """Over the `deciding_pairs`: the listed ones or, with identities, all."""
+    dataset = deciding_pairs(dataset)
     if isinstance(dataset, LabelledSet):
         return all_pairs_curve(rows, dataset.labels, threshold)
     return Curve.of_pairs(pair_distances(rows, dataset.pairs[:, 0], dataset.pairs[:, 1]), dataset.pairs[:, 2])
@@ -54,7 +61,18 @@ def score(
     ways: int = WAYS,
     within_folders: bool = False,
 ) -> dict[str, Any]:
-    """Every figure that the data allows, as fractions. `threshold` must have been chosen on other data."""
+    """Every figure that the data allows, as fractions. `threshold` must have been chosen on other data.
+
+    Skilled forgeries are scored apart. In the other figures the impostors are other writers: random forgeries.
+    """
+    if isinstance(dataset, LabelledSet) and (skilled := skilled_pairs(dataset)):
+        forgeries = score(skilled, rows, curve, threshold=threshold)
+        genuine, rows = dataset.without_forgeries(), rows[~dataset.is_forgery()]
+        if not has_both_kinds(genuine):  # one writer alone
+            return {**forgeries, "forgeries": forgeries}
+        curve = curve_of(genuine, rows, threshold)
+        others = score(genuine, rows, curve, threshold=threshold, ways=ways, within_folders=within_folders)
+        return {**others, "images": len(dataset), "forgeries": forgeries}
     figures: dict[str, Any] = {
         "images": len(dataset),
         "same_pairs": int(curve.same.sum()),

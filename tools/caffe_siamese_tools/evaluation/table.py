@@ -25,6 +25,8 @@ def table(figures: dict[str, Any]) -> list[tuple[str, str]]:
         rows.insert(0, ("not new to the model", f"{seen:,} of the {figures['images']:,} images"))
     if left_out := figures.get("left_out_images"):
         rows.insert(0, ("left out, as not new", counted(left_out, "image")))
+    if names := figures.get("nothing_found_in"):
+        rows.insert(0, ("left out, as nothing was found", counted(len(names), "image")))
     for far, tar in figures["tar_at_far"].items():
         rows.append((f"true accepts at {far} false", "too few pairs to measure" if tar is None else f"{tar:.2%}"))
     if at := figures.get("at_threshold"):
@@ -36,6 +38,9 @@ def table(figures: dict[str, Any]) -> list[tuple[str, str]]:
     for key, name in [("precision_at_1", "precision@1"), ("map_at_r", "MAP@R"), ("one_shot_accuracy", one_shot)]:
         if key in figures:
             rows.append((name, f"{figures[key]:.2%}"))
+    if forgeries := figures.get("forgeries"):
+        wanted = ("pairs", "equal error rate", "at the stored threshold")
+        rows += [(f"skilled forgeries: {name}", value) for name, value in table(forgeries) if name.startswith(wanted)]
     return rows
 
 

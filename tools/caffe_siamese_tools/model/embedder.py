@@ -7,6 +7,7 @@ from typing import Iterator, NamedTuple
 
 import numpy as np
 
+from caffe_siamese.data.alignments import subject_notes
 from caffe_siamese.data.dataset import ImageSet
 from caffe_siamese.data.fingerprints import FINGERPRINT, fingerprint
 from caffe_siamese.errors import InputError
@@ -18,6 +19,7 @@ from caffe_siamese_tools.nets.parts import Net, to_text
 from caffe_siamese_tools.run.card import ModelCard
 from caffe_siamese_tools.system.devices import on_device
 from caffe_siamese_tools.system.forked import forked_map
+from caffe_siamese_tools.system.messages import say
 from caffe_siamese_tools.system.pycaffe import caffe, load_net_text
 
 _BATCHES = 4  # between two updates of the progress bar, and in one worker's task
@@ -28,6 +30,7 @@ _WORTH_STAND_INS = 1.0  # seconds in the native net; to load their kernels takes
 class Embedded(NamedTuple):
     rows: np.ndarray  # as they are compared: of unit length if the model normalises
     fingerprints: np.ndarray
+    subjects: np.ndarray  # how many the alignment found in each image. With none, the row means nothing.
 
 
 class Embedder:
@@ -49,15 +52,24 @@ class Embedder:
     def embed(self, images: ImageSet, workers: int = 1) -> Embedded:
         """Several `workers` are forked processes; they start only if there is work enough."""
         rows = np.empty((len(images), self.deployed.width), np.float32)
-        fingerprints, done = np.empty(len(images), FINGERPRINT), 0
+        fingerprints, subjects, done = np.empty(len(images), FINGERPRINT), np.empty(len(images), np.int16), 0
         with progress_bar("embedding", len(images)) as bar:
             for part in self._parts(images, workers):
                 span = slice(done, done + len(part.rows))
-                rows[span], fingerprints[span], done = part.rows, part.fingerprints, span.stop
+                rows[span], fingerprints[span], subjects[span] = part
+                done = span.stop
                 bar.update(len(part.rows))
-        if not (finite := np.isfinite(rows).all(axis=1)).all():
+        if not (finite := np.isfinite(rows).all(axis=1) | (subjects == 0)).all():
             raise InputError(f"{images.name(int(finite.argmin()))}: the model gives it a NaN or infinite embedding")
-        return Embedded(rows, fingerprints)
+        return Embedded(rows, fingerprints, subjects)
+
+    def embed_all(self, images: ImageSet, workers: int = 1) -> np.ndarray:
+        """The rows, for a caller who needs one for every image."""
+        embedded, preprocessing = self.embed(images, workers), self.card.preprocessing
+        if not embedded.subjects.all():
+            raise preprocessing.no_subject(images.name(int(embedded.subjects.argmin())))
+        say(*subject_notes(images, embedded.subjects, preprocessing.align))
+        return embedded.rows
 
     def _parts(self, images: ImageSet, workers: int) -> Iterator[Embedded]:
         """The first parts are timed, to see whether the rest is worth the stand-ins, and then more processes."""
@@ -92,9 +104,8 @@ class Embedder:
             self._seconds_in_net += time.perf_counter() - began
             return rows
 
-        return Embedded(
-            on_device(self.gpu, run_net), np.array([fingerprint(*picture) for picture in pictures], FINGERPRINT)
-        )
+        fingerprints = np.array([fingerprint(each.pixels, each.was_reduced) for each in pictures], FINGERPRINT)
+        return Embedded(on_device(self.gpu, run_net), fingerprints, np.array([each.subjects for each in pictures]))
 
     def _swap_in_stand_ins(self) -> None:
         if self._fast_net:  # another thread was sooner

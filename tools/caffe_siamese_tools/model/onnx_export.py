@@ -49,7 +49,7 @@ def export(embedder: Embedder) -> tuple[bytes, float]:
 
 
 def _metadata(card: ModelCard) -> dict[str, str]:
-    order = "BGR" if card.preprocessing.channels == 3 else "grey"
+    order = "grey" if card.preprocessing.channels == 1 else "RGB" if card.preprocessing.rgb else "BGR"
     metadata = {
         "preprocessing": {**dataclasses.asdict(card.preprocessing), "channel_order": order},
         "normalize": card.normalize,

@@ -40,9 +40,13 @@ def load_outside(
         resize=hints.resize or "linear",
         decode=hints.decode or "viewer",
         bit_depth=hints.bit_depth,
+        align=hints.align,
+        keep_aspect=bool(hints.keep_aspect),
         crop=hints.crop or 0,
         mean=hints.mean or (0.0,),
         scale=1.0 if hints.scale is None else hints.scale,
+        spread=hints.spread or (1.0,),
+        rgb=bool(hints.rgb),
     )
     tower, weights = net.tower(preprocessing.shape), read_weights(caffemodel)
     if hints.mean_file:

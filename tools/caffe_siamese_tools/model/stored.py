@@ -27,6 +27,7 @@ def load_run(
         raise InputError(f"{folder.path}: found no {folder.card.name}, wanted a folder made by 'caffe-siamese train'")
     if other_weights is None and not folder.weights.is_file():
         raise InputError(f"{folder.path}: has no {folder.weights.name} yet; train it with 'caffe-siamese train'")
+    folder.load_face_detector()
     card, text = ModelCard.read(folder.card), read_text(folder.deploy_net, MAX_BYTES)
     if other_weights and folder.record.exists() and not folder.weights.exists():
         with suppress(NotARunNet):  # `caffe train` has trained it, and carries no edit over to the deploy net

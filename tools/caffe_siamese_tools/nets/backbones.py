@@ -5,6 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Callable
 
+from caffe_siamese.hub import PublishedFile
+from caffe_siamese_tools.nets import imagenet
+
 if TYPE_CHECKING:
     from caffe_siamese_tools.nets.chain import Chain
 
@@ -18,7 +21,9 @@ class Defaults:
     color_side: int = 4096
     least_side: int = 4
     size: tuple[int, int] | None = None  # instead of the data's
+    photo_side: int | None = None  # instead of all these: photos are shrunk or enlarged to the area of this square
     batch_size: int = 32
+    fewest_images: int = 20_000
     most_images: int = 1_000_000  # that a run goes through
     rate_factor: float = 1.0  # on the solver's usual learning rate
     images_per_worker: int = 16  # with fewer, the solver's update, which every worker repeats, eats the gain
@@ -28,8 +33,9 @@ class Defaults:
 @dataclass(frozen=True)
 class Backbone:
     trunk: Callable[[Chain, int], None]  # adds the layers before the embedding, given the image's shorter side
-    embedding_size: int
+    embedding_size: int | None  # None for the trunk's own features
     defaults: Defaults
+    published: PublishedFile | None = None  # the weights that it starts from
 
 
 def _lenet(chain: Chain, side: int) -> None:
@@ -68,6 +74,11 @@ def _convnet(chain: Chain, side: int) -> None:
     chain.standardize()
 
 
+def _pretrained(trunk: Callable[[Chain, int], None], repository: str, revision: str, sha256: str) -> Backbone:
+    defaults = Defaults(least_side=32, photo_side=112, fewest_images=10_000, most_images=100_000, images_per_worker=8)
+    return Backbone(trunk, None, defaults, PublishedFile(repository, "model.safetensors", sha256, revision))
+
+
 BACKBONES = {
     "lenet": Backbone(
         _lenet,
@@ -85,7 +96,34 @@ BACKBONES = {
     "convnet": Backbone(
         _convnet, embedding_size=128, defaults=Defaults(grey_side=32, color_side=64, batch_size=64, rate_factor=2)
     ),
+    "resnet18": _pretrained(
+        imagenet.resnet18,
+        "timm/resnet18.a1_in1k",
+        "491b427b45c94c7fb0e78b5474cc919aff584bbf",
+        "80c49dee3da4822c009c5a7fe591e9223c5a2cfcf95a4067ca4dfb5a7b89c612",
+    ),
+    "resnet50": _pretrained(
+        imagenet.resnet50,
+        "timm/resnet50.a1_in1k",
+        "767268603ca0cb0bfe326fa87277f19c419566ef",
+        "773525d5821de224f8f30c33377b7a795d7863e08522698200d3217d3f2a41bb",
+    ),
+    "mobilenetv2": _pretrained(
+        imagenet.mobilenetv2,
+        "timm/mobilenetv2_100.ra_in1k",
+        "5afa12513b048c79b9147a5d210e9bdc50035481",
+        "55ea4fb3a96010b933710ebf44fc965b070d5cd054d3f35e44f2d1320b4a714e",
+    ),
 }
+OFFLINE_BACKBONE = "convnet"
+
+
+def is_onnx(backbone: str) -> bool:
+    return backbone.lower().endswith(".onnx")
+
+
+def brings_weights(backbone: str) -> bool:
+    return is_onnx(backbone) or (backbone in BACKBONES and BACKBONES[backbone].published is not None)
 
 
 def defaults_of(backbone: str) -> Defaults:
@@ -93,8 +131,10 @@ def defaults_of(backbone: str) -> Defaults:
     return BACKBONES[backbone].defaults if backbone in BACKBONES else Defaults()
 
 
-def default_backbone(has_few_identities: bool, size: tuple[float, ...]) -> str:
+def default_backbone(wants_pretrained: bool, has_few_identities: bool, size: tuple[float, ...]) -> str:
     """LeNet learns a few classes of thumbnails soonest. Anything else wants a deeper net."""
+    if wants_pretrained:
+        return "resnet18"
     lenet = BACKBONES["lenet"].defaults
     suits_lenet = has_few_identities and lenet.least_side <= min(size) <= max(size) <= lenet.grey_side
     return "lenet" if suits_lenet else "convnet"

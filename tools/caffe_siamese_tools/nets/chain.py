@@ -5,9 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from caffe_siamese.errors import InputError
-from caffe_siamese_tools.nets.backbones import BACKBONES
+from caffe_siamese_tools.nets.backbones import BACKBONES, OFFLINE_BACKBONE
 from caffe_siamese_tools.nets.parts import Layer, frozen, inner_product, layer
 from caffe_siamese_tools.nets.tower import INPUT, STATISTICS_MEMORY, Tower
+from caffe_siamese_tools.system.pycaffe import pb
 
 
 class Chain:
@@ -29,15 +30,34 @@ class Chain:
         fields = {"num_output": outputs, "kernel_size": [kernel], "weight_filler": {"type": filler}, **more}
         self.add(layer("Convolution", name, [self.top], convolution_param=fields))
 
-    def pool(self, name: str) -> None:
-        self.add(layer("Pooling", name, [self.top], pooling_param={"pool": "MAX", "kernel_size": 2, "stride": 2}))
+    def pool(self, name: str, **more: Any) -> None:
+        fields = {"pool": "MAX", "kernel_size": 2, "stride": 2, **more}
+        self.add(layer("Pooling", name, [self.top], pooling_param=fields))
 
-    def standardize(self) -> None:
-        """BatchNorm, its learnt scale and shift, and a ReLU."""
+    def average(self, name: str) -> None:
+        """Over the whole map."""
+        self.add(layer("Pooling", name, [self.top], pooling_param={"pool": "AVE", "global_pooling": True}))
+
+    def standardize(self, name: str | None = None, activation: str | None = "ReLU") -> None:
+        """BatchNorm under this `name`, its learnt scale and shift, and perhaps an activation."""
         memory = {"moving_average_fraction": STATISTICS_MEMORY}
         self.in_place("BatchNorm", "norm", param=frozen(3), batch_norm_param=memory)
+        self.layers[-1].name = name or self.layers[-1].name
         self.in_place("Scale", "scale", scale_param={"bias_term": True})
-        self.in_place("ReLU", "relu")
+        if activation == "ReLU6":  # not in place, since Clip's gradient reads its input
+            self.add(layer("Clip", f"{self.top}_relu6", [self.top], clip_param={"min": 0, "max": 6}))
+        elif activation:
+            self.in_place(activation, activation.lower())
+
+    def unit(
+        self, name: str, norm: str, outputs: int, kernel: int, stride: int, activation: str | None = None, **more: Any
+    ) -> None:
+        """A padded convolution, and `standardize` under the name `norm`."""
+        self.convolve(name, outputs, kernel, **{"pad": [kernel // 2], "stride": [stride], "bias_term": False, **more})
+        self.standardize(norm, activation)
+
+    def add_shortcut(self, name: str, shortcut: str) -> None:
+        self.add(layer("Eltwise", name, [shortcut, self.top]))
 
     def connect_fully(self, name: str, outputs: int) -> None:
         self.add(inner_product(name, self.top, outputs))
@@ -47,12 +67,22 @@ class Chain:
         self.add(layer("Concat", name, [self.add(layer("Flatten", f"{blob}_flat", [blob])) for blob in blobs]))
 
 
+def can_build_published() -> bool:
+    """The 1.0 release lacks Clip, pooling that rounds down, and a solver that loads weights."""
+    return hasattr(pb.LayerParameter(), "clip_param") and hasattr(pb.PoolingParameter(), "round_mode")
+
+
 def built_in(name: str, shape: tuple[int, int, int], embedding_size: int | None) -> Tower:
     """The tower of one of the BACKBONES, for images of `shape`: `built_in("lenet", (1, 28, 28), 64)`."""
     backbone, chain = BACKBONES[name], Chain()
     least = backbone.defaults.least_side
     if min(shape[1:]) < least:
         raise InputError(f"found images of {shape[1]} x {shape[2]}, but {name} wants sides of at least {least}")
+    if backbone.published and not can_build_published():
+        raise InputError(f"{name} needs BVLC Caffe of August 2018 or later; give --backbone {OFFLINE_BACKBONE}")
     backbone.trunk(chain, min(shape[1:]))
-    chain.connect_fully("feat", embedding_size or backbone.embedding_size)
+    if size := embedding_size or backbone.embedding_size:
+        chain.connect_fully("feat", size)
+    else:
+        chain.add(layer("Flatten", "feat", [chain.top]))
     return Tower(name, chain.layers, chain.top)

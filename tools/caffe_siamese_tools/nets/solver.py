@@ -58,7 +58,7 @@ def check_solver(solver: Any) -> None:
     """Catch the likely slips of an edit, on which Caffe would abort."""
     takes_momentum = solver.type not in OPTIMIZERS or OPTIMIZERS[solver.type].has_momentum
     for name, is_right, wanted in [
-        ("max_iter", solver.max_iter > 0, "1 or more"),
+        ("max_iter", solver.HasField("max_iter") and solver.max_iter >= 0, "0 or more"),
         ("type", solver.type in OPTIMIZERS, f"one of {', '.join(OPTIMIZERS)}"),
         ("lr_policy", solver.lr_policy in _POLICIES, f"one of {', '.join(_POLICIES)}"),
         ("stepsize", solver.stepsize > 0 or solver.lr_policy not in ("step", "sigmoid"), "1 or more"),
@@ -100,7 +100,9 @@ def placed(text: str, files: SolverFiles, gpu: int | None) -> str:
         if "," in str(files.weights):
             raise InputError(f"{files.weights.parent}: Caffe cannot load weights from a path with a comma in it")
         if not hasattr(place, "weights"):
-            raise InputError("--weights needs a Caffe whose solver has the field 'weights'; the 1.0 release lacks it")
+            raise InputError(
+                "starting from weights needs a Caffe whose solver has the field 'weights'; the 1.0 release lacks it"
+            )
         place.weights.append(utf8_name(files.weights))
         text = re.sub(rf"(?m)^\s*weights\s*:.*/{re.escape(files.weights.name)}.*\n?", "", text)
     return to_text(place) + _PLACED.sub("", text)

@@ -25,6 +25,11 @@ class RunData(NamedTuple):
             training = training.with_pairs(training.pairs[:, 0] != training.pairs[:, 1])
         return [training.digest(), self.validation.dataset.digest()]
 
+    def names_without_subject(self) -> list[str]:
+        """The images in which the alignment found nothing."""
+        sources = {dataset.source: (dataset.store, cache.decoded.subjects) for dataset, cache in self}
+        return [store.where(item) for store, found in sources.values() for item in np.flatnonzero(found == 0).tolist()]
+
     def count_leaked(self) -> int:
         """The validation images that training sees too; of listed pairs, those of which it sees both images."""
         validation = self.validation.dataset

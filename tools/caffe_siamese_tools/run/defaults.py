@@ -2,36 +2,35 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
+import math
 from dataclasses import asdict
+from typing import Any
 
 import numpy as np
 
-from caffe_siamese.data.cache import map_images
+from caffe_siamese.data.augmentation import Augmentation
 from caffe_siamese.data.dataset import Dataset, ImageSet, LabelledSet
 from caffe_siamese.data.feed_options import TURNS
-from caffe_siamese.data.headers import read_header, shown_size
 from caffe_siamese.data.holdout import ENOUGH_IDENTITIES
-from caffe_siamese.data.preprocessing import Preprocessing, Resizing
+from caffe_siamese.data.preprocessing import MAX_SIDE, Preprocessing, Resizing
 from caffe_siamese.data.sampling import largest_group_batch
 from caffe_siamese.data.selection import Selection
 from caffe_siamese.errors import InputError
 from caffe_siamese_tools.nets.backbones import default_backbone, defaults_of
+from caffe_siamese_tools.nets.chain import can_build_published
 from caffe_siamese_tools.nets.layouts import ALL_PAIRS, IDENTITY2VERIFY, LAYOUTS, SLICE, Layout
 from caffe_siamese_tools.nets.optimizers import OPTIMIZERS
 from caffe_siamese_tools.nets.siamese import Objective
 from caffe_siamese_tools.nets.solver import Schedule
+from caffe_siamese_tools.run.content import THUMBNAIL, Content, has_color, looks_alike_mirrored, sample_of
 from caffe_siamese_tools.run.hints import InputHints
 from caffe_siamese_tools.run.options import TrainOptions
+from caffe_siamese_tools.run.start import GivenNet, Start
 
-SAMPLE = 200  # images looked at
 PASSES = 60
-FEWEST_IMAGES = 20_000  # that a run goes through
+SMALL_STEPS = 0.1  # of the usual learning rate
+WRITING_SIDES = 64, 136  # the least and the most that writing gets, as sides of a square of the same area
 USUAL_BATCH = 32  # a smaller batch gets no more steps than this one would
-
-
-def _sample(images: ImageSet) -> np.ndarray:
-    return images.items[np.unique(np.linspace(0, len(images) - 1, SAMPLE).astype(int))]
 
 
 def choose_objective(options: TrainOptions, dataset: Dataset) -> Objective:
@@ -48,6 +47,8 @@ def choose_objective(options: TrainOptions, dataset: Dataset) -> Objective:
         raise InputError("--native: Caffe's own loss has no positive margin")
     if not options.verification_weight and not options.identification_weight:
         raise InputError("--verification-weight and --identification-weight are both 0, so nothing would be learnt")
+    if options.identification_weight and isinstance(dataset, LabelledSet) and dataset.imitated is not None:
+        raise InputError("--identification-weight: a softmax over the identities has no class for forgeries")
     for wants_identities, flag in [
         (layout.takes_groups, f"--layout {layout.name}"),
         (options.identification_weight, "--identification-weight"),
@@ -78,60 +79,50 @@ def choose_objective(options: TrainOptions, dataset: Dataset) -> Objective:
     )
 
 
-def typical_size(images: ImageSet) -> tuple[float, ...]:
-    """The median height and width. A bad image is passed over here, to be reported with all the others."""
-    sizes = []
-    for item in _sample(images):
-        with suppress(InputError):
-            image = images.store.fetch(item)
-            header = read_header(image) if isinstance(image, bytes) else None
-            sizes.append(shown_size(header) if header else Resizing(1, 1, 1).decoded(images.store, item).shape[:2])
-    return tuple(np.median(sizes or [(32, 32)], axis=0).tolist())
-
-
-def _has_color(images: ImageSet, bit_depth: int | None) -> bool:
-    small = Resizing(3, 32, 32, "area", bit_depth=bit_depth)
-
-    def is_in_color(item: int) -> bool:
-        try:
-            pixels = small.decoded(images.store, item)
-        except InputError:
-            return False
-        return pixels.ndim == 3 and bool((pixels[..., 1:] != pixels[..., :1]).any())
-
-    return any(map_images(is_in_color, _sample(images).tolist()))
-
-
-def choose_backbone(options: TrainOptions, dataset: Dataset, size: tuple[float, ...]) -> str:
+def choose_backbone(options: TrainOptions, dataset: Dataset, content: Content, given: GivenNet) -> str:
+    if named := options.backbone or given.earlier_backbone():
+        return named
     has_few_identities = isinstance(dataset, LabelledSet) and len(dataset.identities) < ENOUGH_IDENTITIES
-    return options.backbone or default_backbone(has_few_identities, size)
+    size = given.hints.size
+    has_detail = content.detail > THUMBNAIL and (size is None or min(size) > THUMBNAIL)
+    wants_pretrained = has_detail and not options.weights and can_build_published()
+    return default_backbone(wants_pretrained, has_few_identities, size or content.size)
 
 
-def choose_resizing(
-    hints: InputHints, backbone: str, turns: bool, images: ImageSet, typical: tuple[float, ...]
-) -> Resizing:
-    channels = hints.channels or (3 if _has_color(images, hints.bit_depth) else 1)
+def choose_resizing(hints: InputHints, backbone: str, turns: bool, images: ImageSet, content: Content) -> Resizing:
+    channels = hints.channels or (3 if has_color(images, hints.bit_depth) else 1)
     usual = defaults_of(backbone)
-    shrinking = min(1, (usual.color_side if channels == 3 else usual.grey_side) / max(typical))
-    height, width = (max(round(side * shrinking), usual.least_side) for side in typical)
+    zoom = min(1, (usual.color_side if channels == 3 else usual.grey_side) / max(content.size))
+    if usual.photo_side:
+        side = usual.photo_side if content.stroke is None else np.clip(content.detail, *WRITING_SIDES)
+        zoom = side / math.sqrt(math.prod(content.size))
+    elif content.stroke and content.detail > THUMBNAIL:
+        zoom = max(zoom, min(content.detail, WRITING_SIDES[1]) / math.sqrt(math.prod(content.size)))
+    height, width = (min(max(round(side * zoom), usual.least_side), MAX_SIDE) for side in content.size)
     if turns:
         height = width = max(height, width)
     height, width = hints.size or (max(side, hints.crop or 0) for side in usual.size or (height, width))
     if turns and height != width:
         raise InputError(f"--turns wants square images, found {height} x {width}")
-    return Resizing(channels, height, width, hints.resize or "area", hints.decode or "viewer", hints.bit_depth)
+    keep_aspect = content.shapes_differ if hints.keep_aspect is None else hints.keep_aspect
+    resize, decode = hints.resize or "area", hints.decode or "viewer"
+    return Resizing(channels, height, width, resize, decode, hints.bit_depth, hints.align, keep_aspect)
 
 
-def standardizing(resizing: Resizing, crop: int, training: Selection) -> Preprocessing:
+def standardizing(resizing: Resizing, hints: InputHints, training: Selection) -> Preprocessing:
     """The preprocessing that brings the training images to zero mean and unit spread."""
     moments = []
-    for item in _sample(training.dataset):
+    for item in sample_of(training.dataset):
         pixels = training.cache.take(np.array([item]))[0].astype(float)
         moments.append([pixels.mean(axis=(0, 1)), np.square(pixels).mean(axis=(0, 1))])
     mean, mean_square = np.mean(moments, axis=0)
     spread = np.sqrt(max((mean_square - mean**2).mean(), 1))
     return Preprocessing(
-        **asdict(resizing), crop=crop, mean=tuple(np.round(mean, 1).tolist()), scale=float(f"{1 / spread:.3g}")
+        **asdict(resizing),
+        crop=hints.crop or 0,
+        mean=tuple(np.round(mean[::-1] if hints.rgb else mean, 1).tolist()),
+        scale=float(f"{1 / spread:.3g}"),
+        rgb=bool(hints.rgb),
     )
 
 
@@ -158,21 +149,29 @@ def _count_images(options: TrainOptions, training: Dataset) -> int:
     return len(training) * (TURNS if options.turns else 1)
 
 
-def choose_schedule(options: TrainOptions, backbone: str, batch_size: int, training: Dataset) -> Schedule:
-    usual = defaults_of(backbone)
-    images = min(max(PASSES * _count_images(options, training), FEWEST_IMAGES), usual.most_images)
-    iterations = options.iterations or max(images // max(batch_size, USUAL_BATCH), 1)
+def choose_schedule(options: TrainOptions, backbone: str, start: Start, batch_size: int, training: Dataset) -> Schedule:
+    usual, iterations = defaults_of(backbone), options.iterations
+    if iterations is None:
+        images = min(max(PASSES * _count_images(options, training), usual.fewest_images), usual.most_images)
+        iterations = max(images // max(batch_size, USUAL_BATCH), 1)
+    elif not iterations and start.weights is None:
+        raise InputError("--iterations 0 wants a pretrained net: give --weights, or a --backbone that has its own")
     rate = options.learning_rate
     if rate is None:
-        factor = 0.1 if options.weights else usual.rate_factor
+        factor = SMALL_STEPS if start.wants_small_steps else usual.rate_factor
         rate = float(f"{OPTIMIZERS[options.solver].learning_rate * factor:.3g}")
     return Schedule(
         iterations, options.solver, rate, options.lr_policy, options.momentum, options.weight_decay, options.seed
     )
 
 
-def choose_distortion(options: TrainOptions, schedule: Schedule, batch_size: int, training: Dataset) -> float:
-    if options.distort is not None:
-        return options.distort
-    passes = schedule.iterations * batch_size / _count_images(options, training)
-    return 1.0 if passes > 3 else 0.0
+def choose_augmentation(options: TrainOptions, content: Content, images: int, training: Selection) -> Augmentation:
+    """For a run that goes through so many `images`."""
+    repeats_images = images > 3 * _count_images(options, training.dataset)
+    usual: dict[str, Any] = {
+        "mirror": content.is_photo and options.mirror is None and looks_alike_mirrored(training),
+        "distort": float(repeats_images),
+        "photo_changes": float(repeats_images and content.is_photo),
+    }
+    given = {name: getattr(options, name) for name in usual}
+    return Augmentation(**{name: usual[name] if value is None else value for name, value in given.items()})

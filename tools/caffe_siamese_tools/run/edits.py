@@ -117,7 +117,8 @@ def edit_since_finishing(folder: RunFolder) -> str | None:
     """What in a finished run's definition is no longer as it was trained."""
     now = folder.read_definition()
     solver = parse(folder.placed_solver(now.solver, None), pb.SolverParameter(), folder.solver)
-    steps = folder.read_metrics()["history"]["validation"][-1]["step"]
+    metrics = folder.read_metrics()
+    steps = metrics.get("planned_steps", metrics["history"]["validation"][-1]["step"])  # before format 3, the last
     if solver.max_iter != steps:
         return f"max_iter in {folder.solver.name} is {solver.max_iter:,}, where it was trained for {steps:,} steps"
     accepted = folder.read_accepted()

@@ -8,13 +8,15 @@ import os
 import re
 import shutil
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any, Iterator, NamedTuple
 
+from caffe_siamese.data.faces import use_detector
 from caffe_siamese.data.text import read_text
 from caffe_siamese.errors import InputError
 from caffe_siamese.options import from_mapping
+from caffe_siamese_tools.nets.backbones import brings_weights
 from caffe_siamese_tools.nets.prototxt import MAX_BYTES
 from caffe_siamese_tools.nets.solver import SolverFiles, placed
 from caffe_siamese_tools.run.card import ModelCard
@@ -79,6 +81,8 @@ class RunFolder:
         self.card = path / "model.json"
         self.weights = path / "model.caffemodel"
         self.seen_images = path / "seen.npz"
+        self.face_detector = path / "face_detector.onnx"
+        self.left_out = path / "left_out.txt"
         self.metrics = path / "metrics.json"  # marks a finished run
         self.report = path / "report.html"
         self.log = path / "caffe.log"
@@ -100,7 +104,7 @@ class RunFolder:
         """All but those that are only for people to read."""
         nets = self.train_net, self.test_net, self.deploy_net, self.solver
         records = self.record, self.accepted, self.card, self.seen_images, self.metrics
-        return [*nets, *records, self.initial_weights, self.weights]
+        return [*nets, *records, self.initial_weights, self.weights, self.face_detector]
 
     @contextmanager
     def locked(self) -> Iterator[int]:
@@ -126,14 +130,9 @@ class RunFolder:
                         with suppress(OSError):
                             self.path.rmdir()
 
-    def create(
-        self, record: Record, accepted: Accepted, initial_weights: bytes | None, seen: bytes, gpu: int | None
-    ) -> None:
+    def create(self, record: Record, accepted: Accepted, others: dict[Path, bytes], gpu: int | None) -> None:
         """Write a new run, unless the user has other files under the names that it takes."""
-        contents = self._contents(accepted, initial_weights is not None, gpu)
-        if initial_weights is not None:
-            contents[self.initial_weights] = initial_weights
-        contents[self.seen_images] = seen
+        contents = {**self._contents(accepted, self.initial_weights in others, gpu), **others}
         contents[self.record] = record.text().encode()
         for path in (*contents, *self._results):
             if path.exists() and path.read_bytes() != contents.get(path):  # equal ones are from a try that was killed
@@ -145,7 +144,7 @@ class RunFolder:
     def update(self, accepted: Accepted, gpu: int | None) -> None:
         """Write those files of the definition that have changed."""
         self.snapshots.mkdir(exist_ok=True)
-        contents = self._contents(accepted, self._starts_from_weights(), gpu)
+        contents = self._contents(accepted, self.starts_from_weights(), gpu)
         for path in self.train_net, self.test_net, self.deploy_net, self.solver:
             if read_text(path, MAX_BYTES).encode() == contents[path]:  # whatever its line ends
                 del contents[path]
@@ -161,10 +160,11 @@ class RunFolder:
             files.write(self.solver, pointed)
 
     def placed_solver(self, text: str, gpu: int | None) -> str:
-        return placed(text, self._solver_files(self._starts_from_weights()), gpu)
+        return placed(text, self._solver_files(self.starts_from_weights()), gpu)
 
-    def _starts_from_weights(self) -> bool:
-        return bool(self.read_record().given.weights)
+    def starts_from_weights(self) -> bool:
+        record = self.read_record()
+        return bool(record.given.weights) or brings_weights(record.chosen["backbone"])
 
     def _solver_files(self, has_weights: bool) -> SolverFiles:
         weights = self.initial_weights if has_weights else None
@@ -191,10 +191,19 @@ class RunFolder:
 
     def read_record(self) -> Record:
         record = read_record(self.record, "given", "chosen")
-        return Record(from_mapping(TrainOptions, record["given"]), record["chosen"])
+        given = from_mapping(TrainOptions, record["given"])
+        if record["format"] < 3 and not given.mirror:  # it could only be turned on, so false stood for "not given"
+            given = replace(given, mirror=None)
+        return Record(given, record["chosen"])
+
+    def load_face_detector(self) -> None:
+        """A run that aligns faces has its own copy, and so needs no network, wherever it is moved."""
+        if self.face_detector.exists():
+            use_detector(str(self.face_detector))
 
     def read_definition(self) -> Definition:
         """The files as they are now, with any edits that the user has made."""
+        self.load_face_detector()  # for whoever reads the data of these nets
         train, test, deploy = (
             NetText(read_text(path, MAX_BYTES), str(path)) for path in (self.train_net, self.test_net, self.deploy_net)
         )

@@ -36,6 +36,8 @@ class InputHints(ImageOptions):
             other = replace(other, mean_file=None)
         if self.channels == 1 and other.mean and len(other.mean) > 1:
             other = replace(other, mean=None)
+        if self.channels == 1 and other.spread and len(other.spread) > 1:
+            other = replace(other, spread=(sum(other.spread) / len(other.spread),))
         return replace(other, **{name: value for name, value in asdict(self).items() if value is not None})
 
     def with_card(self, card: ModelCard) -> InputHints:

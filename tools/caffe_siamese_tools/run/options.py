@@ -11,7 +11,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from caffe_siamese.data.options import ReadOptions
+from caffe_siamese.data.options import FACE, INK, ReadOptions
 from caffe_siamese.options import FLAG, PATH, TEXT, Kind, choice, integer, number, option, several
 from caffe_siamese_tools.nets.backbones import BACKBONES
 from caffe_siamese_tools.nets.layouts import LAYOUTS
@@ -39,13 +39,20 @@ class ImageOptions:
     """How images become the net's input. None leaves the choice to the data or the net."""
 
     size: tuple[int, int] | None = option(SIZE, None, "resize images to this side, or HEIGHTxWIDTH")
-    channels: int | None = option(CHANNELS, None, "1 for grey, 3 for BGR")
+    channels: int | None = option(CHANNELS, None, "1 for grey, 3 for colour")
+    align: str | None = option(
+        choice(FACE, INK), None, "face: find the face and align it; ink: centre and scale the writing"
+    )
+    face_detector: str | None = option(PATH, None, "YuNet's ONNX file (default: download it)", metavar="FILE")
+    keep_aspect: bool | None = option(FLAG, None, "pad images to the size, and do not stretch them")
     resize: str | None = option(choice("linear", "area"), None, "area, which averages, or linear, as Caffe resizes")
     crop: int | None = option(
         integer(0, 4096), None, "then cut a square of this side: anywhere in training, else the middle"
     )
-    mean: tuple[float, ...] | None = option(NUMBERS, None, "subtract this from the 0-255 pixels: M or B,G,R")
+    rgb: bool | None = option(FLAG, None, "the net wants RGB, not Caffe's BGR")
+    mean: tuple[float, ...] | None = option(NUMBERS, None, "subtract this from the 0-255 pixels: M, or M,M,M")
     scale: float | None = option(number(), None, "then multiply by this")
+    spread: tuple[float, ...] | None = option(NUMBERS, None, "and divide by this: S, or S,S,S")
     bit_depth: int | None = option(
         integer(1, 32), None, "bits in use in deep images that do not say, such as 12", metavar="BITS"
     )
@@ -65,8 +72,8 @@ class TrainOptions(ReadOptions, ImageOptions):
         f"{', '.join(LAYOUTS)} (default: all-pairs; slice for a list of pairs; identity2verify with --native)",
     )
     native: bool = option(FLAG, False, "use Caffe's own ContrastiveLoss")
-    backbone: str | None = option(PATH, None, f"{', '.join(BACKBONES)}, or a prototxt file")
-    feature: str | None = option(TEXT, None, "the prototxt's blob to embed with (default: before its classifier)")
+    backbone: str | None = option(PATH, None, f"{', '.join(BACKBONES)}, a prototxt or an ONNX file")
+    feature: str | None = option(TEXT, None, "the file's blob to embed with (default: before its classifier)")
     weights: str | None = option(PATH, None, "a caffemodel to start from", metavar="FILE")
     embedding_size: int | None = option(integer(1, 65_536), None, "length of the embedding")
     normalize: bool = option(FLAG, True, "compare raw embeddings, not ones of unit length")
@@ -79,12 +86,15 @@ class TrainOptions(ReadOptions, ImageOptions):
     batch_size: int | None = option(integer(3, 32_768), None, "images per step, over all workers")
     images_per_identity: int = option(integer(2), 4, "in a batch of the all-pairs layout")
     same_ratio: float = option(number(0.001, 0.999), 0.5, "share of same pairs in the other layouts")
-    mirror: bool = option(FLAG, False, "flip half the training images left to right")
+    mirror: bool | None = option(FLAG, None, "flip half the training images left to right")
     distort: float | None = option(number(0, 5), None, "strength of random affine distortions; 0 for none")
+    photo_changes: float | None = option(
+        number(0, 2), None, "strength of random changes of light and colour, and of hidden patches", metavar="STRENGTH"
+    )
     turns: bool = option(FLAG, False, "train on quarter turns as further identities (for characters)")
     cache_mb: int = option(integer(0), 1024, "memory for the decoded images of each data set")
 
-    iterations: int | None = option(integer(1), None, "training steps")
+    iterations: int | None = option(integer(0), None, "training steps; 0 makes a run of a pretrained net as it is")
     solver: str = option(choice(*OPTIMIZERS), "Adam", ", ".join(OPTIMIZERS))
     learning_rate: float | None = option(number(0), None, "at the start")
     lr_policy: str = option(choice("poly", "fixed"), "poly", "poly, which falls to 0 by the last step, or fixed")
@@ -95,7 +105,7 @@ class TrainOptions(ReadOptions, ImageOptions):
 
     def absolute(self) -> TrainOptions:
         """With every path independent of the working directory."""
-        paths = {name: getattr(self, name) for name in ("data", "test", "root", "weights", "backbone")}
+        paths = {name: getattr(self, name) for name in ("data", "test", "root", "weights", "backbone", "face_detector")}
         if self.backbone in BACKBONES:
             del paths["backbone"]
         changes: dict[str, Any] = {name: os.path.abspath(path) for name, path in paths.items() if path}

@@ -9,7 +9,7 @@ from typing import Any
 from caffe_siamese.data.text import read_text
 from caffe_siamese.errors import InputError
 
-FORMAT = 2
+FORMAT = 3
 _MAX_BYTES = 2**26
 
 

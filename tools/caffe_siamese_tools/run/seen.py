@@ -63,7 +63,7 @@ def stored_seen(folder: RunFolder) -> SeenImages:
 def read_seen(folder: RunFolder) -> SeenImages:
     """The record. A run of format 1 has none, so its data is read again, if that is still in its place."""
     seen = stored_seen(folder)
-    if seen.trained.size or not folder.record.exists():
+    if seen.trained.size or seen.validated.size or not folder.record.exists():
         return seen
     try:
         definition = folder.read_definition()

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from caffe_siamese.data.augmentation import Augmentation
 from caffe_siamese.data.preprocessing import Preprocessing
 from caffe_siamese_tools.nets.siamese import Objective
 from caffe_siamese_tools.nets.solver import Schedule
@@ -16,7 +17,7 @@ class Settings:
     preprocessing: Preprocessing
     objective: Objective
     batch_size: int
-    distort: float
+    augmentation: Augmentation
     schedule: Schedule
 
     def by_option(self) -> dict[str, Any]:
@@ -27,6 +28,10 @@ class Settings:
             "size": (images.height, images.width),
             "channels": images.channels,
             "resize": images.resize,
+            "align": images.align,
+            "keep_aspect": images.keep_aspect,
+            "rgb": images.rgb,
+            "spread": images.spread,
             "crop": images.crop,
             "mean": images.mean,
             "scale": images.scale,
@@ -34,6 +39,6 @@ class Settings:
             "margin": self.objective.margin,
             "positive_margin": self.objective.positive_margin,
             "batch_size": self.batch_size,
-            "distort": self.distort,
+            **asdict(self.augmentation),
             **asdict(self.schedule),
         }

@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from caffe_siamese.data.cache import ImageCache
 from caffe_siamese.data.dataset import Dataset, LabelledSet, PairSet, has_both_kinds, require_both_kinds
 from caffe_siamese.data.folders import split_parts
+from caffe_siamese.data.forgeries import refuse_unmarked_forgeries
 from caffe_siamese.data.formats import open_dataset
 from caffe_siamese.data.holdout import hold_out
 from caffe_siamese.data.labels import refuse_catch_all
 from caffe_siamese.data.options import ReadOptions
 from caffe_siamese.data.preprocessing import Resizing
-from caffe_siamese.data.selection import Selection, SourceOptions, each_once, without
+from caffe_siamese.data.selection import Selection, SourceOptions, decoded, each_once, without
 from caffe_siamese.data.separation import refuse_reversed_flags
 from caffe_siamese.errors import InputError
 from caffe_siamese.options import part_of
@@ -33,10 +33,14 @@ def open_sources(options: TrainOptions) -> Sources:
         dataset = require_both_kinds(open_dataset(source, options, use))
         if isinstance(dataset, LabelledSet):
             refuse_catch_all(dataset, options)
+            refuse_unmarked_forgeries(dataset, options.forgery_suffix)
         return dataset
 
     test = options.test or split_parts(options.data).get("validation")
-    return Sources(checked(options.data, "train"), checked(test, "validation") if test else None)
+    training = checked(options.data, "train")
+    if options.forgery_suffix and not (isinstance(training, LabelledSet) and training.is_forgery().any()):
+        raise InputError(f"{options.data}: found no identity that is another's name and {options.forgery_suffix!r}")
+    return Sources(training, checked(test, "validation") if test else None)
 
 
 def split(
@@ -44,23 +48,27 @@ def split(
 ) -> tuple[RunData, tuple[SourceOptions, SourceOptions]]:
     """Decode the data and part it. Also returns the options with which the TRAIN and the TEST layer do the same."""
 
-    def decoded(dataset: Dataset) -> Selection:
-        cache = ImageCache(dataset, resizing, options.cache_mb)
-        if isinstance(dataset, PairSet):
-            refuse_reversed_flags(dataset, cache.take)
-        return Selection(dataset, cache)
+    def checked(dataset: Dataset) -> Selection:
+        selection = decoded(dataset, resizing, options.cache_mb)
+        if isinstance(selection.dataset, PairSet):
+            refuse_reversed_flags(selection.dataset, selection.cache.take)
+        return selection
 
-    training = decoded(sources.training)
+    training = checked(sources.training)
     reading = SourceOptions(
         **asdict(part_of(ReadOptions, options)), source=training.dataset.source, cache_mb=options.cache_mb
     )
+    if sources.validation is None and options.iterations == 0:
+        whole = each_once(training)
+        notes += [*whole.dataset.notes, f"choosing a threshold on {whole.dataset.describe()}"]
+        return RunData(whole, whole), (reading, reading)
     if sources.validation is None:
         training_part, validation_part, kind = hold_out(each_once(training).dataset, options.holdout)
         data = RunData(Selection(training_part, training.cache), Selection(validation_part, training.cache))
         train_reading = test_reading = replace(reading, holdout=options.holdout)
         validation_notes = [f"held out {validation_part.describe()}: {kind}"]
     else:
-        validation = decoded(sources.validation)
+        validation = checked(sources.validation)
         rest = without(training, validation)
         if not has_both_kinds(rest.dataset):
             raise InputError("--test names the training data, or a copy; leave it out to have some of that held out")

@@ -15,6 +15,7 @@ class History:
     training: list[dict[str, Any]] = field(default_factory=list)
     validation: list[dict[str, Any]] = field(default_factory=list)
     kept_from: int = 0  # the weights of validations before this step have been lost
+    tolerance: float = 0.0  # errors that differ by no more than this are equally good, and more training breaks the tie
 
     def add_readings(self, step: int, readings: list[Reading]) -> None:
         """One point for the mean of several steps."""
@@ -29,9 +30,16 @@ class History:
         self.validation.append({"step": step, "eer": equal_error_rate})
 
     def best_step(self) -> int:
-        """Of equally good ones, the latest."""
+        """The latest that is within `tolerance` of the least error, and no worse than the starting weights."""
         points = [point for point in self.validation if point["step"] >= self.kept_from]
-        return min(reversed(points), key=lambda point: point["eer"])["step"]
+        limit = min(point["eer"] + (self.tolerance if point["step"] else 0) for point in points)
+        return max(point["step"] for point in points if point["eer"] <= limit)
+
+    def steps_without_gain(self) -> int:
+        """Up to the last validation."""
+        if not self.validation:
+            return 0
+        return self.validation[-1]["step"] - min(self.validation, key=lambda point: point["eer"])["step"]
 
     def describe(self) -> str:
         """The latest figures."""

@@ -22,14 +22,13 @@ from caffe_siamese_tools.system import files
 from caffe_siamese_tools.system.processes import Stopped
 from caffe_siamese_tools.training import snapshots
 from caffe_siamese_tools.training.health import Gauge, Health, collapse
+from caffe_siamese_tools.training.pace import Forecast, Pace
 from caffe_siamese_tools.training.reporting import Reporter
 from caffe_siamese_tools.training.solver import Solver
 from caffe_siamese_tools.training.validation import Validation
 
 SNAPSHOT_SECONDS = 60
 PROGRESS_SECONDS = 0.2
-MOST_VALIDATIONS = 20
-TRAINED_PER_VALIDATED = 6  # images; this keeps validation to about a twentieth of the time
 CURVE_POINTS = 200
 
 
@@ -45,12 +44,20 @@ class TrainingLoop:
         definition = folder.read_definition()
         self._card = card = definition.card
         # The user may have asked `calibrate` for another rate while the run was stopped.
-        self._far = card.threshold.far if card.threshold else folder.read_record().chosen["far"]
+        record = folder.read_record()
+        self._far = card.threshold.far if card.threshold else record.chosen["far"]
+        self._has_start = folder.starts_from_weights()
         self._solver = solver = Solver(definition, scratch, workers, native=on_gpu)
         data = unseen_by_start(read_by(definition.test, card.preprocessing, False), stored_seen(folder).pretrained)
         self._validation = Validation(data, definition, workers, on_gpu)
         self._gauge = Gauge(solver.net, definition.train.parsed, workers)
         self._history = snapshots.restore(folder, solver, self._say)
+        validated = len(self._validation.sample)
+        if not self._history.validation:
+            self._history.tolerance = 1 / validated  # about what one image more or less would change
+        length_is_ours = record.given.iterations is None and solver.last_step == record.chosen["iterations"]
+        self._pace = Pace(solver.last_step, solver.feed.options.batch_size, validated, length_is_ours)
+        self._kept_rows: np.ndarray | None = None  # the kept model's embeddings of the validation sample
         self._model_is_lost = bool(self._history.validation) and not self._has_model()
 
     def _has_model(self) -> bool:
@@ -79,26 +86,30 @@ class TrainingLoop:
         if self._model_is_lost or (solver.steps >= solver.last_step and not self._history.validation):
             self._validate()
             self._save_snapshot()
-        self._tell("begin", solver.steps, solver.last_step)
-        self._take_steps(stop_signal)
-        self._tell("end")
+        elif self._has_start and not solver.steps:
+            self._validate_start()
+        if solver.steps < solver.last_step:
+            self._tell("begin", solver.steps, solver.last_step)
+            self._take_steps(stop_signal)
+            self._tell("end")
         self._finish()
 
     def _take_steps(self, stop_signal: Callable[[], int]) -> None:
         solver, last = self._solver, self._solver.last_step
         steps_per_point = -(-last // CURVE_POINTS)
-        images_per_validation = TRAINED_PER_VALIDATED * len(self._validation.sample)
-        steps_per_validation = max(
-            -(-last // MOST_VALIDATIONS), images_per_validation // solver.feed.options.batch_size
-        )
-        health, readings = Health(last), []
+        health, forecast, readings = Health(last), Forecast(solver.steps, last), []
         saved_at = reported_at = time.monotonic()
         while solver.steps < last:
+            if self._pace.gives_up_after(steps := self._history.steps_without_gain()):
+                self._say(f"stopping at step {solver.steps:,}: validation has not improved in {steps:,} steps")
+                return
             solver.step()
+            if message := forecast.after(solver.steps):
+                self._say(message)
             readings.append(self._gauge.read())
             with self._workers.together():
                 health.check(readings[-1], solver.steps)
-            validating = solver.steps % steps_per_validation == 0 or solver.steps == last
+            validating = self._pace.validates_at(solver.steps)
             if validating:
                 self._validate()
             if validating or solver.steps % steps_per_point == 0:
@@ -119,18 +130,35 @@ class TrainingLoop:
         if self._is_first:
             snapshots.save(self._folder, self._solver, self._history)
 
+    def _validate_start(self) -> None:
+        """The starting weights are the model until training does better. With fresh layers they may give nothing."""
+        net = self._solver.averaged_net()
+        rows = self._validation.embed(net, self._validation.sample)
+        if np.isfinite(rows).all() and (rows != rows[0]).any():
+            self._record(net, rows)
+            self._say(f"before training: {self._history.describe()}")
+
     def _validate(self) -> None:
-        """Measure the averaged weights, and keep them as the model if none were better."""
-        net, steps, sample = self._solver.averaged_net(), self._solver.steps, self._validation.sample
-        rows = self._validation.embed(net, sample)
+        net, steps = self._solver.averaged_net(), self._solver.steps
+        rows = self._validation.embed(net, self._validation.sample)
         with self._workers.together():
-            if not np.isfinite(rows).all():
+            is_finite, is_one_point = np.isfinite(rows).all(), (rows == rows[0]).all()
+            if not steps and (is_one_point or not is_finite):
+                raise InputError("the pretrained net gives all images one embedding, or none; check --mean and --scale")
+            if not is_finite:
                 raise InputError(f"training diverged by step {steps}: embeddings are not finite; lower --learning-rate")
-            if (rows == rows[0]).all():
+            if is_one_point:
                 raise collapse(steps)
-        curve = scores.curve_of(sample, rows)
+        self._record(net, rows)
+
+    def _record(self, net: Any, rows: np.ndarray) -> None:
+        """Measure the embeddings that `net` gave, and keep it as the model if none was better."""
+        steps, curve = self._solver.steps, scores.curve_of(self._validation.sample, rows)
         self._history.add_validation(steps, curve.equal_error_rate())
-        if self._history.best_step() == steps and self._is_first:
+        if self._history.best_step() != steps:
+            return
+        self._kept_rows = rows
+        if self._is_first:
             content = weights.serialize(net, folder=self._folder.scratch)
             self._store_threshold(None)  # or a crash could leave the old threshold with the new weights
             files.write(self._folder.weights, content)
@@ -150,8 +178,10 @@ class TrainingLoop:
         folder, net, dataset = self._folder, self._solver.deploy, self._validation.whole
         with self._workers.together():
             pass  # wait until the first worker has written the model
-        weights.load_all(weights.read_weights(folder.weights), net, folder.weights)
-        rows = self._validation.embed(net, dataset)
+        rows = self._kept_rows
+        if rows is None or dataset is not self._validation.sample:
+            weights.load_all(weights.read_weights(folder.weights), net, folder.weights)
+            rows = self._validation.embed(net, dataset)
         if not self._is_first:
             return
         curve = scores.curve_of(dataset, rows)
@@ -161,6 +191,7 @@ class TrainingLoop:
             self._say(f"the validation data is too small for a false-accept rate of {self._far:g}; calibrate again")
         figures = scores.score(dataset, rows, curve)
         figures.update(threshold=threshold and threshold.distance, best_step=self._history.best_step())
+        figures["planned_steps"] = self._solver.last_step
         figures["history"] = {"training": self._history.training, "validation": self._history.validation}
         files.write(folder.report, render(f"{folder.path.name}: validation", dataset, rows, curve, figures, self._card))
         files.write(folder.metrics, record_text(figures))

@@ -72,7 +72,10 @@ def _take_up(folder: RunFolder, gpu: int | None) -> RunData:
     definition = follow_train_net(folder)
     data, seen = open_run_data(definition), stored_seen(folder)
     trained, validated = data.training.fingerprints, data.validation.fingerprints
-    if folder.snapshot_steps():
+    solver = parse(definition.solver, pb.SolverParameter(), folder.solver)
+    if not solver.max_iter:
+        trained = seen.trained
+    elif any(folder.snapshot_steps()):
         if _data_has_changed(folder, data):
             raise InputError(f"{folder.path}: its data has changed since it was last trained; choose another --out")
         seen = read_seen(folder)
@@ -86,7 +89,7 @@ def _take_up(folder: RunFolder, gpu: int | None) -> RunData:
         )
     if not folder.accepted.exists():  # format 1 read some data otherwise
         say(*data.training.dataset.notes)
-    for weights in getattr(parse(definition.solver, pb.SolverParameter(), folder.solver), "weights", ()):
+    for weights in getattr(solver, "weights", ()):
         if earlier_run := RunFolder.holding(weights):  # the user has added them to the solver
             earlier = inherited(earlier_run, data, definition.card.preprocessing)
             seen = replace(seen, pretrained=union(seen.pretrained, earlier))

@@ -80,4 +80,6 @@ def _restore(folder: RunFolder, steps: int, solver: Solver, history_sizes: list[
         average = {name: [next(arrays) for _ in blobs] for name, blobs in solver.average.items()}
         progress = json.loads(str(stored["progress"]))
     solver.restore(state, paths.caffemodel, average)
-    return History(progress["training"], progress["validation"], progress.get("kept_from", 0))
+    return History(
+        progress["training"], progress["validation"], progress.get("kept_from", 0), progress.get("tolerance", 0.0)
+    )

@@ -17,6 +17,7 @@ from caffe_siamese.data.preprocessing import Resizing
 from caffe_siamese_tools.evaluation.curve import Curve
 from caffe_siamese_tools.evaluation.hardest import Pairs, hardest_pairs
 from caffe_siamese_tools.evaluation.report import plots
+from caffe_siamese_tools.evaluation.scores import deciding_pairs
 from caffe_siamese_tools.evaluation.table import table
 from caffe_siamese_tools.run.card import ModelCard
 
@@ -39,9 +40,9 @@ def render(
     title: str, dataset: Dataset, rows: np.ndarray, curve: Curve, figures: dict[str, Any], card: ModelCard
 ) -> str:
     threshold = card.threshold.distance if card.threshold else None
-    resizing = replace(card.preprocessing, channels=3, height=THUMBNAIL, width=THUMBNAIL, crop=0)
+    resizing = replace(card.preprocessing, channels=3, height=THUMBNAIL, width=THUMBNAIL, crop=0, align=None)
     charts = []
-    if history := figures.get("history"):
+    if (history := figures.get("history")) and history["training"]:
         charts.append(("Training", plots.training(history["training"])))
         charts.append(("Validation error", plots.validation(history["validation"], figures["best_step"])))
     charts += [
@@ -53,7 +54,7 @@ def render(
         ),
     ]
     limit = curve.threshold() if threshold is None else threshold
-    different, same = hardest_pairs(dataset, rows, MISTAKES)
+    different, same = hardest_pairs(deciding_pairs(dataset), rows, MISTAKES)
     accepts, rejects = [pair for pair in different if pair[2] <= limit], [pair for pair in same if pair[2] > limit]
     shown = sorted({image for pair in accepts + rejects for image in pair[:2]})
     thumbnails = dict(zip(shown, map_images(partial(_thumbnail, dataset, resizing), shown)))

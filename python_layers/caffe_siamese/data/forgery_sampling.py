@@ -1,0 +1,71 @@
+"""Batches in which forgeries meet the genuine images that they imitate.
+
+Each forgery gets a label that no other row has, above those of the identities. So any loss that reads labels takes
+it for different from its writer, and no two forgeries for the same.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from caffe_siamese.data.dataset import NO_IDENTITY
+from caffe_siamese.data.sampling import Batch, Groups, RandomPairs
+
+_FEWEST_GENUINE_ROWS = 3
+
+
+class _Forgeries:
+    """`imitated` has each image's writer if it is a forgery, else NO_IDENTITY."""
+
+    def __init__(self, labels: np.ndarray, imitated: np.ndarray) -> None:
+        self._others, forged = np.flatnonzero(imitated == NO_IDENTITY), np.flatnonzero(imitated != NO_IDENTITY)
+        self._forged = forged[np.argsort(imitated[forged], kind="stable")]
+        self._imitated = imitated
+        self._free_label = labels.max() + 2  # the one between is for images without an identity
+        self._counts = np.bincount(imitated[forged], minlength=self._free_label)
+        self._starts = self._counts.cumsum() - self._counts
+
+    def _of(self, writer: int) -> np.ndarray:
+        return self._forged[self._starts[writer] :][: self._counts[writer]]
+
+
+class GroupsWithForgeries(_Forgeries):
+    """Forgeries take their share of the data, up to half of the batch."""
+
+    def __init__(self, labels: np.ndarray, imitated: np.ndarray, rows: int, per_identity: int) -> None:
+        super().__init__(labels, imitated)
+        share = min(len(self._forged) / len(labels), 0.5)
+        self._forged_rows = min(int(np.ceil(rows * share)), len(self._forged), max(rows - _FEWEST_GENUINE_ROWS, 0))
+        self._groups = Groups(labels[self._others], rows - self._forged_rows, per_identity)
+
+    def draw(self, number: int, draws: np.ndarray) -> Batch:
+        genuine = self._groups.draw(number, draws[self._forged_rows :])
+        rng = np.random.RandomState(int(draws[0, 2] * 2**32))
+        # Take one from each writer of the batch in turn. If those run out, other writers' fill it.
+        own = [rng.permutation(self._of(writer)) for writer in rng.permutation(np.unique(genuine.labels))]
+        turns = np.concatenate([np.arange(len(images)) for images in own])
+        forged = np.concatenate(own)[np.argsort(turns, kind="stable")]
+        if len(forged) < self._forged_rows:
+            forged = np.append(forged, rng.permutation(np.setdiff1d(self._forged, forged)))
+        forged = forged[: self._forged_rows]
+        # Workers each take a stretch of rows, and their BatchNorms must not see forgeries apart from the rest.
+        order = np.argsort(np.append(genuine.labels, self._imitated[forged]), kind="stable")
+        labels = np.append(genuine.labels, self._free_label + np.arange(len(forged)))
+        return Batch(np.append(self._others[genuine.images], forged)[order], labels[order])
+
+
+class PairsWithForgeries(_Forgeries):
+    """Half of the different pairs are of a genuine image and a forgery of it, where there is one."""
+
+    def __init__(self, labels: np.ndarray, imitated: np.ndarray, rows: int, same_ratio: float) -> None:
+        super().__init__(labels, imitated)
+        self._pairs = RandomPairs(labels[self._others], rows, same_ratio)
+
+    def draw(self, number: int, draws: np.ndarray) -> Batch:
+        drawn, labels = self._pairs.draw(number, draws)
+        images, writers = self._others[drawn], labels[::2]
+        chosen = (writers != labels[1::2]) & (self._counts[writers] > 0) & (draws[1::2, 2] < 0.5)
+        rows, writers = 2 * np.flatnonzero(chosen) + 1, writers[chosen]
+        images[rows] = self._forged[self._starts[writers] + (draws[rows, 1] * self._counts[writers]).astype(int)]
+        labels[rows] = self._free_label + rows
+        return Batch(images, labels)

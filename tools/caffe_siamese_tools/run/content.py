@@ -1,0 +1,159 @@
+"""What kind of images the data has, from a sample of them. The defaults follow from this."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Callable, TypeVar
+
+import cv2
+import numpy as np
+
+from caffe_siamese.data.cache import map_images
+from caffe_siamese.data.dataset import ImageSet
+from caffe_siamese.data.faces import TEMPLATE_SIDE
+from caffe_siamese.data.framing import grey_of
+from caffe_siamese.data.headers import read_header, shown_size
+from caffe_siamese.data.ink import ink_box, ink_of, is_paper
+from caffe_siamese.data.options import FACE, INK
+from caffe_siamese.data.preprocessing import Resizing
+from caffe_siamese.data.selection import Selection
+from caffe_siamese.data.separation import sample_pairs
+from caffe_siamese.errors import InputError
+
+T = TypeVar("T")
+SAMPLE = 200  # images whose size and colours are looked at
+CLOSE_LOOKS = 12  # images whose content is
+THUMBNAIL = 48  # images with no more to show than a square of this side are thumbnails
+WIDELY_DIFFERENT = 1.7  # times, between the proportions of the narrowest tenth of the images and the widest
+_THICKEST_STROKE = 0.06  # of the side; anything thicker is an object on a plain background
+_WHOLE_PORTRAIT = 0.55  # a face that is narrower than this share of the image has not been cropped
+
+
+@dataclass(frozen=True)
+class Content:
+    size: tuple[float, float]  # the usual height and width of the subject
+    shapes_differ: bool = False
+    stroke: float | None = None  # of writing: the pen's width, as a share of the side of a square of that area
+    is_portrait: bool = False  # a face with much around it
+
+    @property
+    def detail(self) -> float:
+        """The side of the smallest square that shows what there is. Writing needs a pixel across each stroke."""
+        side = float(np.sqrt(np.prod(self.size)))
+        return side if self.stroke is None else min(side, 1 / self.stroke)
+
+    @property
+    def is_photo(self) -> bool:
+        return self.stroke is None and self.detail > THUMBNAIL
+
+
+def sample_of(images: ImageSet, count: int = SAMPLE) -> np.ndarray:
+    return images.items[np.unique(np.linspace(0, len(images) - 1, count).astype(int))]
+
+
+def look_at(images: ImageSet, align: str | None, bit_depth: int | None) -> Content:
+    """A bad image is passed over here, to be reported with all the others."""
+    if align == FACE:
+        return Content((TEMPLATE_SIDE, TEMPLATE_SIDE))
+    sizes = _sizes(images)
+    height, width = np.median(sizes, axis=0).tolist()
+    if height * width <= THUMBNAIL**2:
+        return Content((height, width))
+
+    def measure(pixels: np.ndarray) -> tuple[float, float, float, bool]:
+        """The subject's height and width as shares of the image's, its stroke or NaN, and whether it is a portrait."""
+        if align != INK and not is_paper(pixels):
+            return 1, 1, np.nan, _is_whole_portrait(pixels)
+        ink, whole = ink_of(pixels), np.array(pixels.shape[1::-1])
+        box = ink_box(ink) if align == INK else None
+        sides = whole if box is None else box.sides
+        return sides[1] / whole[1], sides[0] / whole[0], _stroke_width(ink) / np.sqrt(sides.prod()), False
+
+    measures = _of_each(
+        images, sample_of(images, CLOSE_LOOKS), Resizing(1, 128, 128, "area", bit_depth=bit_depth), measure
+    )
+    heights, widths, strokes, portraits = np.array(measures or [(1, 1, np.nan, False)]).T
+    thin = strokes[strokes < _THICKEST_STROKE]
+    narrow, wide = np.percentile(sizes[:, 1] / sizes[:, 0], [10, 90])
+    return Content(
+        (height * float(np.median(heights)), width * float(np.median(widths))),
+        shapes_differ=bool(align is None and wide > WIDELY_DIFFERENT * narrow),
+        stroke=float(np.median(thin)) if 2 * len(thin) > len(strokes) else None,
+        is_portrait=bool(portraits.mean() > 0.5),
+    )
+
+
+def _sizes(images: ImageSet) -> np.ndarray:
+    sizes = []
+    for item in sample_of(images):
+        with suppress(InputError):
+            image = images.store.fetch(item)
+            header = read_header(image) if isinstance(image, bytes) else None
+            sizes.append(shown_size(header) if header else Resizing(1, 1, 1).decoded(images.store, item).shape[:2])
+    return np.array(sizes or [(32, 32)])
+
+
+def _of_each(images: ImageSet, items: np.ndarray, resizing: Resizing, measure: Callable[[np.ndarray], T]) -> list[T]:
+    """`resizing` says how to decode the images; they keep their proportions."""
+
+    def measured(item: int) -> T | None:
+        try:
+            return measure(resizing.decoded(images.store, item))
+        except InputError:
+            return None
+
+    return [found for found in map_images(measured, items.tolist()) if found is not None]
+
+
+def _stroke_width(ink: np.ndarray) -> float:
+    """A long stroke's area is its width times half its outline."""
+    mask = (ink > 0).astype(np.uint8)
+    outlines = cv2.findContours(np.pad(mask, 1), cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)[0]
+    length = sum(cv2.arcLength(outline, True) for outline in outlines)
+    return 2 * int(mask.sum()) / length if length else np.nan
+
+
+def _is_whole_portrait(pixels: np.ndarray) -> bool:
+    """By the old detector that OpenCV's wheels carry, since a mere hint is not worth a download."""
+    cascade = os.path.join(os.path.dirname(cv2.__file__), "data", "haarcascade_frontalface_default.xml")
+    if not os.path.exists(cascade):
+        return False
+    scale = 200 / max(pixels.shape[:2])
+    size = [max(round(side * scale), 1) for side in pixels.shape[1::-1]]
+    small = cv2.resize(grey_of(pixels), size, interpolation=cv2.INTER_AREA)
+    faces = cv2.CascadeClassifier(cascade).detectMultiScale(small, 1.2, 4)
+    return bool(len(faces)) and max(face[2] for face in faces) < _WHOLE_PORTRAIT * min(size)
+
+
+def has_color(images: ImageSet, bit_depth: int | None) -> bool:
+    def is_in_color(pixels: np.ndarray) -> bool:
+        return pixels.ndim == 3 and bool((pixels[..., 1:] != pixels[..., :1]).any())
+
+    small, items = Resizing(3, 32, 32, "area", bit_depth=bit_depth), sample_of(images)
+    return any(any(_of_each(images, part, small, is_in_color)) for part in np.split(items, [2]))
+
+
+def looks_alike_mirrored(training: Selection) -> bool:
+    """Whether mirroring one image of a same pair leaves it much nearer than a different pair.
+
+    So it is with faces, and with things that are seen from any side. It is not with text, or shoes that all point left.
+    """
+    sample = sample_pairs(training.dataset, SAMPLE)
+    images = np.array(
+        [cv2.resize(image, (16, 16), interpolation=cv2.INTER_AREA) for image in training.cache.take(sample.items)]
+    )
+    images = images.reshape(len(images), 16, 16, -1).astype(float)
+    images -= images.mean(axis=(1, 2), keepdims=True)  # the light says nothing about left and right
+    a, b, same = sample.pairs.T
+    plain, mirrored = (
+        np.linalg.norm((images[a] - other).reshape(len(a), -1), axis=1) for other in (images[b], images[b, :, ::-1])
+    )
+    if same.all() or not same.any():
+        return False
+    harm = (mirrored - plain)[same == 1]
+    chance = 2 * harm.std() / np.sqrt(len(harm))
+    return bool(
+        harm.mean() - chance <= (plain[same == 0].mean() - plain[same == 1].mean()) / 2 or harm.mean() <= chance
+    )
