@@ -21,9 +21,9 @@ def _module_for(layer: Layer, x: Any) -> Any:
         )
     if layer.type == "Pooling":
         its = layer.pooling_param
-        return (
-            nn.AdaptiveAvgPool2d(1) if its.global_pooling else nn.MaxPool2d(its.kernel_size, its.stride, ceil_mode=True)
-        )
+        if its.global_pooling:
+            return nn.AdaptiveAvgPool2d(1)
+        return nn.MaxPool2d(its.kernel_size, its.stride, its.pad, ceil_mode=its.round_mode == its.CEIL)
     if layer.type == "InnerProduct":
         return nn.Sequential(nn.Flatten(), nn.Linear(x[0].numel(), layer.inner_product_param.num_output))
     return {
@@ -47,9 +47,10 @@ class TorchTower(nn.Module):
             if layer.type == "Eltwise":
                 blobs[layer.top[0]] = x + blobs[layer.bottom[1]]
                 continue
-            if layer.name not in self.parts:
-                self.parts[layer.name] = _module_for(layer, x)
-            blobs[layer.top[0]] = self.parts[layer.name](x)
+            name = layer.name.replace(".", "_")  # PyTorch allows no dot
+            if name not in self.parts:
+                self.parts[name] = _module_for(layer, x)
+            blobs[layer.top[0]] = self.parts[name](x)
         return blobs[self._tower.feature]
 
 

@@ -58,7 +58,7 @@ def test_opencv_gives_the_runs_embeddings(manual):
 )
 def test_the_manual_prepares_every_kind_of_image_as_the_product(manual, tmp_path, decode, channels, resize, crop):
     blob_of = manual("model.json")["blob_of"]
-    preprocessing = Preprocessing(channels, 12, 16, resize, decode, 12, crop, (100,), 0.5)
+    preprocessing = Preprocessing(channels, 12, 16, resize, decode, 12, crop=crop, mean=(100,), scale=0.5)
     for name, data in every_kind().items():
         (tmp_path / name).write_bytes(data)
         wanted = np.empty((1, *preprocessing.shape), np.float32)

@@ -30,11 +30,16 @@ def sample_pairs(dataset: Dataset, count: int) -> PairSet:
 
 def separation(sample: PairSet, vectors: Vectors) -> float:
     """How much farther apart different pairs are than same ones, in standard deviations. NaN if that cannot be told."""
-    rows, same = vectors(sample.items), sample.pairs[:, 2] == 1
+    rows = vectors(sample.items)
+    with np.errstate(all="ignore"):
+        distances = np.array([np.linalg.norm(rows[a].astype(float) - rows[b]) for a, b, _ in sample.pairs])
+    return separation_of(distances, sample.pairs[:, 2] == 1)
+
+
+def separation_of(distances: np.ndarray, same: np.ndarray) -> float:
     if same.all() or not same.any():
         return np.nan
     with np.errstate(all="ignore"):
-        distances = np.array([np.linalg.norm(rows[a].astype(float) - rows[b]) for a, b, _ in sample.pairs])
         spread = np.sqrt((distances[same].var() + distances[~same].var()) / 2)
         return float((distances[~same].mean() - distances[same].mean()) / spread)
 

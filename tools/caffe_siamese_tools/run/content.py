@@ -19,7 +19,7 @@ from caffe_siamese.data.ink import ink_box, ink_of, is_paper
 from caffe_siamese.data.options import FACE, INK
 from caffe_siamese.data.preprocessing import Resizing
 from caffe_siamese.data.selection import Selection
-from caffe_siamese.data.separation import sample_pairs
+from caffe_siamese.data.separation import sample_pairs, separation_of
 from caffe_siamese.errors import InputError
 
 T = TypeVar("T")
@@ -27,7 +27,9 @@ SAMPLE = 200  # images whose size and colours are looked at
 CLOSE_LOOKS = 12  # images whose content is
 THUMBNAIL = 48  # images with no more to show than a square of this side are thumbnails
 WIDELY_DIFFERENT = 1.7  # times, between the proportions of the narrowest tenth of the images and the widest
-_THICKEST_STROKE = 0.06  # of the side; anything thicker is an object on a plain background
+_STROKE_PIXELS = 1.75  # across a stroke, for its shape and not just its course to show
+_THICKEST_STROKE = 0.1  # of the side; anything thicker is an object on a plain background
+_TELLING_SEPARATION = 1.0  # standard deviations
 _WHOLE_PORTRAIT = 0.55  # a face that is narrower than this share of the image has not been cropped
 
 
@@ -40,9 +42,9 @@ class Content:
 
     @property
     def detail(self) -> float:
-        """The side of the smallest square that shows what there is. Writing needs a pixel across each stroke."""
+        """The side of the smallest square that shows what there is."""
         side = float(np.sqrt(np.prod(self.size)))
-        return side if self.stroke is None else min(side, 1 / self.stroke)
+        return side if self.stroke is None else min(side, _STROKE_PIXELS / self.stroke)
 
     @property
     def is_photo(self) -> bool:
@@ -135,25 +137,20 @@ def has_color(images: ImageSet, bit_depth: int | None) -> bool:
     return any(any(_of_each(images, part, small, is_in_color)) for part in np.split(items, [2]))
 
 
-def looks_alike_mirrored(training: Selection) -> bool:
-    """Whether mirroring one image of a same pair leaves it much nearer than a different pair.
+def mirroring_is_harmless(training: Selection) -> bool:
+    """True unless the pixels tell identities apart, and half of that is lost when one image of each pair is mirrored.
 
-    So it is with faces, and with things that are seen from any side. It is not with text, or shoes that all point left.
+    So it is false for fingerprints, say, or labels with text. It is true for faces, and things seen from any side.
     """
     sample = sample_pairs(training.dataset, SAMPLE)
+    pixels = (training.cache.take(item)[0] for item in sample.items[:, None])
     images = np.array(
-        [cv2.resize(image, (16, 16), interpolation=cv2.INTER_AREA) for image in training.cache.take(sample.items)]
+        [np.atleast_3d(cv2.resize(each, (16, 16), interpolation=cv2.INTER_AREA)) for each in pixels], float
     )
-    images = images.reshape(len(images), 16, 16, -1).astype(float)
     images -= images.mean(axis=(1, 2), keepdims=True)  # the light says nothing about left and right
     a, b, same = sample.pairs.T
     plain, mirrored = (
-        np.linalg.norm((images[a] - other).reshape(len(a), -1), axis=1) for other in (images[b], images[b, :, ::-1])
+        separation_of(np.linalg.norm((images[a] - others).reshape(len(a), -1), axis=1), same == 1)
+        for others in (images[b], images[b, :, ::-1])
     )
-    if same.all() or not same.any():
-        return False
-    harm = (mirrored - plain)[same == 1]
-    chance = 2 * harm.std() / np.sqrt(len(harm))
-    return bool(
-        harm.mean() - chance <= (plain[same == 0].mean() - plain[same == 1].mean()) / 2 or harm.mean() <= chance
-    )
+    return not (plain > _TELLING_SEPARATION and mirrored < plain / 2)

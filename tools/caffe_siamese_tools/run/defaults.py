@@ -22,7 +22,7 @@ from caffe_siamese_tools.nets.layouts import ALL_PAIRS, IDENTITY2VERIFY, LAYOUTS
 from caffe_siamese_tools.nets.optimizers import OPTIMIZERS
 from caffe_siamese_tools.nets.siamese import Objective
 from caffe_siamese_tools.nets.solver import Schedule
-from caffe_siamese_tools.run.content import THUMBNAIL, Content, has_color, looks_alike_mirrored, sample_of
+from caffe_siamese_tools.run.content import THUMBNAIL, Content, has_color, mirroring_is_harmless, sample_of
 from caffe_siamese_tools.run.hints import InputHints
 from caffe_siamese_tools.run.options import TrainOptions
 from caffe_siamese_tools.run.start import GivenNet, Start
@@ -169,7 +169,7 @@ def choose_augmentation(options: TrainOptions, content: Content, images: int, tr
     """For a run that goes through so many `images`."""
     repeats_images = images > 3 * _count_images(options, training.dataset)
     usual: dict[str, Any] = {
-        "mirror": content.is_photo and options.mirror is None and looks_alike_mirrored(training),
+        "mirror": content.is_photo and options.mirror is None and mirroring_is_harmless(training),
         "distort": float(repeats_images),
         "photo_changes": float(repeats_images and content.is_photo),
     }
