@@ -71,10 +71,10 @@ def pasted(lfw: Path, pairs: Path, target: Path) -> Path:
             relative = Path(name, f"{name}_{int(number):04}.jpg")
             if (target / relative).exists():
                 continue
-            face = cv2.imread(str(lfw / relative))
+            face = np.asarray(cv2.imread(str(lfw / relative)))
             picture = cv2.resize(rng.randint(256, size=(6, 8, 3)).astype(np.uint8), (640, 480))
             matrix = cv2.getRotationMatrix2D((56, 56), rng.uniform(-30, 30), rng.uniform(0.8, 2.5))
-            matrix[:, 2] += rng.uniform((160, 160), (480, 320)) - 56
+            matrix[:, 2] = matrix[:, 2] + rng.uniform((160, 160), (480, 320)) - 56
             cv2.warpAffine(face, matrix, (640, 480), picture, cv2.INTER_CUBIC, cv2.BORDER_TRANSPARENT)
             (target / name).mkdir(parents=True, exist_ok=True)
             cv2.imwrite(str(target / relative), picture)

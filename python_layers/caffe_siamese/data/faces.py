@@ -24,6 +24,7 @@ TEMPLATE_SIDE = 112
 SEARCH_SIDES = (256, 768)  # the image is shrunk to each in turn, until a face shows
 _CONFIDENCE = 0.7
 _MARGIN = 32  # around what is searched, since the detector misses a face that fills its input
+_LOOKS, _MOST_TURN = 3, 20  # at a face that was found, and the degrees between two of them
 _OLDEST_OPENCV = (4, 9)
 
 _model: bytes | None = None  # there is only one, so all of a process can share it
@@ -84,13 +85,28 @@ def find_face(pixels: np.ndarray) -> tuple[np.ndarray, int]:
     return TEMPLATE, 0
 
 
+def _tilt(points: np.ndarray) -> float:
+    """The turn that sets a face upright, in degrees as OpenCV counts them."""
+    matrix = similarity(points, TEMPLATE)
+    return float(np.degrees(np.arctan2(matrix[0, 1], matrix[0, 0])))
+
+
 def _refined(pixels: np.ndarray, points: np.ndarray) -> np.ndarray:
-    """The detector's points are coarse on a small or tilted face. It does better on that face upright and close."""
+    """The detector's points are coarse on a small face. It does better on that face upright and close.
+
+    It also reports less than half of a face's tilt. So each look turns the face further, by what the last one found.
+    """
     side = TEMPLATE_SIDE + 2 * _MARGIN
-    faces, _ = _detect(pixels, similarity(points, TEMPLATE + _MARGIN), (side, side))
-    gaps = np.linalg.norm(faces - points, axis=2).mean(axis=1)
-    is_same_face = len(faces) and gaps.min() < np.ptp(points, axis=0).max()
-    return faces[gaps.argmin()] if is_same_face else points
+    further = _tilt(points) / 2
+    for _ in range(_LOOKS):
+        turn = cv2.getRotationMatrix2D((side / 2, side / 2), further, 1)
+        faces, _ = _detect(pixels, turn @ [*similarity(points, TEMPLATE + _MARGIN), (0, 0, 1)], (side, side))
+        gaps = np.linalg.norm(faces - points, axis=2).mean(axis=1)
+        if not len(faces) or gaps.min() > np.ptp(points, axis=0).max():  # lost it, or found only a neighbour
+            break
+        found = faces[gaps.argmin()]
+        points, further = found, float(np.clip(_tilt(found) - _tilt(points) - further, -_MOST_TURN, _MOST_TURN))
+    return points
 
 
 def align_face(pixels: np.ndarray, size: tuple[int, int]) -> Framed:
