@@ -51,19 +51,19 @@ def resnet18() -> Tower:
 def resnet50() -> Tower:
     """He, Zhang, Ren and Sun (2016). As in their Caffe model, a block strides in its first convolution."""
     net = _Blocks()
-    net.unit(64, 7, 2, "ReLU")
-    net.add(layer("Pooling", "pool", [net.top], pooling_param={"pool": "MAX", "kernel_size": 3, "stride": 2}))
+    net.block(64, 7, 2, "ReLU")
+    net.pool("pool", kernel_size=3)
     for width, count, first_stride in [(64, 3, 1), (128, 4, 2), (256, 6, 2), (512, 3, 2)]:
         for block in range(count):
             shortcut = source = net.top
             stride = 1 if block else first_stride
             if not block:
-                net.unit(4 * width, 1, stride)
+                net.block(4 * width, 1, stride)
                 shortcut, net.top = net.top, source
-            net.unit(width, 1, stride, "ReLU")
-            net.unit(width, 3, 1, "ReLU")
-            net.unit(4 * width, 1)
-            net.add_to(shortcut)
+            net.block(width, 1, stride, "ReLU")
+            net.block(width, 3, 1, "ReLU")
+            net.block(4 * width, 1)
+            net.add_shortcut(f"sum{len(net.layers)}", shortcut)
             net.in_place("ReLU", "relu")
     return net.finish("ResNet-50")
 
