@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from caffe_siamese_tools.nets.chain import Chain, built_in
+from caffe_siamese_tools.nets.chain import Chain
 from caffe_siamese_tools.nets.tower import Tower
 
 
@@ -45,7 +45,20 @@ def mobilefacenet() -> Tower:
 
 
 def resnet18() -> Tower:
-    return built_in("resnet18", (3, 112, 112), 128)
+    """He, Zhang, Ren and Sun (2016), with the pooling of their Caffe models."""
+    net = _Blocks()
+    net.block(64, 7, 2, "ReLU")
+    net.pool("pool", kernel_size=3)
+    for outputs, stride in [(64, 1), (64, 1), (128, 2), (128, 1), (256, 2), (256, 1), (512, 2), (512, 1)]:
+        shortcut = source = net.top
+        if stride > 1:
+            net.block(outputs, 1, stride)
+            shortcut, net.top = net.top, source
+        net.block(outputs, 3, stride, "ReLU")
+        net.block(outputs, 3)
+        net.add_shortcut(f"sum{len(net.layers)}", shortcut)
+        net.in_place("ReLU", "relu")
+    return net.finish("ResNet-18")
 
 
 def resnet50() -> Tower:

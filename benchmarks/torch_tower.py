@@ -23,7 +23,7 @@ def _module_for(layer: Layer, x: Any) -> Any:
         its = layer.pooling_param
         if its.global_pooling:
             return nn.AdaptiveAvgPool2d(1)
-        return nn.MaxPool2d(its.kernel_size, its.stride, its.pad, ceil_mode=its.round_mode == its.CEIL)
+        return nn.MaxPool2d(its.kernel_size, its.stride, ceil_mode=True)
     if layer.type == "InnerProduct":
         return nn.Sequential(nn.Flatten(), nn.Linear(x[0].numel(), layer.inner_product_param.num_output))
     return {
@@ -47,10 +47,9 @@ class TorchTower(nn.Module):
             if layer.type == "Eltwise":
                 blobs[layer.top[0]] = x + blobs[layer.bottom[1]]
                 continue
-            name = layer.name.replace(".", "_")  # PyTorch allows no dot
-            if name not in self.parts:
-                self.parts[name] = _module_for(layer, x)
-            blobs[layer.top[0]] = self.parts[name](x)
+            if layer.name not in self.parts:
+                self.parts[layer.name] = _module_for(layer, x)
+            blobs[layer.top[0]] = self.parts[layer.name](x)
         return blobs[self._tower.feature]
 
 

@@ -75,3 +75,14 @@ def scratch(tmp_path_factory):
 def strangers(tmp_path_factory):
     """Other people than `faces`, under the very same file names."""
     return support.write_identities(tmp_path_factory.mktemp("strangers"), 6, 12, seed=1)
+
+
+@pytest.fixture(scope="session")
+def detector(tmp_path_factory):
+    """The path of YuNet's file, which this process then uses."""
+    from caffe_siamese.data.faces import use_detector
+    from support_photos import detector_file
+
+    path = detector_file(tmp_path_factory.mktemp("detector"))
+    use_detector(path)
+    return path

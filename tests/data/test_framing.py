@@ -78,7 +78,8 @@ def test_the_similarity_is_the_least_squares_one(seed):
 
 
 @pytest.mark.parametrize(
-    ("degrees", "scale", "size"), [(0, 1, (640, 480)), (30, 0.5, (640, 480)), (-25, 0.4, (900, 500)), (9, 0.4, (3000, 2000))]
+    ("degrees", "scale", "size"),
+    [(0, 1, (640, 480)), (30, 0.5, (640, 480)), (-25, 0.4, (900, 500)), (9, 0.4, (3000, 2000))],
 )
 def test_the_eyes_land_on_the_template(detector, degrees, scale, size):
     picture, matrix = placed(portrait(), degrees, scale, np.multiply(size, (0.55, 0.45)), size)

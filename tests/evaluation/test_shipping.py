@@ -1,7 +1,7 @@
 """The model outside this project: in bare Caffe, in OpenCV and as ONNX."""
 
 import sys
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import cv2
 import numpy as np
@@ -19,23 +19,6 @@ from support_images import every_kind
 
 BARE_CAFFE = """import sys; sys.modules["caffe_siamese"] = None; import caffe
 assert "Python" not in [layer.type for layer in caffe.Net(sys.argv[1], caffe.TEST, weights=sys.argv[2]).layers]"""
-
-
-@pytest.fixture
-def manual(trained, faces, tmp_path, monkeypatch):
-    """Runs the Python examples under some headings of docs/shipping.md, and returns the names they define."""
-    for name, target in [("RUN", trained), ("a.jpg", faces / "person0/00.png"), ("b.jpg", faces / "person0/01.png")]:
-        (tmp_path / name).symlink_to(target)
-    monkeypatch.chdir(tmp_path)
-    text = (support.ROOT / "docs/shipping.md").read_text(encoding="utf-8")
-
-    def run(*headings):
-        names = {}
-        for heading in headings:
-            exec(text.split(f"\n## {heading}\n")[1].split("```python")[1].split("```")[0], names)
-        return names
-
-    return run
 
 
 def test_the_shipped_files_need_no_plugin_and_name_no_paths(trained, faces):
@@ -59,6 +42,8 @@ def test_opencv_gives_the_runs_embeddings(manual):
 def test_the_manual_prepares_every_kind_of_image_as_the_product(manual, tmp_path, decode, channels, resize, crop):
     blob_of = manual("model.json")["blob_of"]
     preprocessing = Preprocessing(channels, 12, 16, resize, decode, 12, crop=crop, mean=(100,), scale=0.5)
+    if crop:
+        preprocessing = replace(preprocessing, rgb=True, spread=(2, 4, 8)[:channels])
     for name, data in every_kind().items():
         (tmp_path / name).write_bytes(data)
         wanted = np.empty((1, *preprocessing.shape), np.float32)
@@ -86,7 +71,7 @@ def test_an_export_that_disagrees_is_not_written(trained, tmp_path, onnxruntime,
 @pytest.mark.parametrize("name", BACKBONES)
 @pytest.mark.parametrize("runtime", ["opencv", "onnx"])
 def test_built_in_backbones(name, runtime, scratch, request):
-    shape = 3, 55, 47
+    shape = 3, 55, 46
     tower = built_in(name, shape, None)
     model = random_model(to_text(tower.deploy(shape)), tower.feature, scratch, shape)
     if runtime == "onnx":
@@ -94,6 +79,10 @@ def test_built_in_backbones(name, runtime, scratch, request):
         return
     request.getfixturevalue("opencv_reads_caffe")
     (scratch / "deploy.prototxt").write_text(to_text(model.definition))
+    if name == "mobilenetv2":  # as the manual says
+        with pytest.raises(cv2.error, match="Clip"):
+            cv2.dnn.readNetFromCaffe(str(scratch / "deploy.prototxt"), str(scratch / "w.caffemodel")).forward()
+        return
     net = cv2.dnn.readNetFromCaffe(str(scratch / "deploy.prototxt"), str(scratch / "w.caffemodel"))
     blob = np.random.default_rng(1).normal(size=(2, *shape)).astype(np.float32)
     net.setInput(blob)

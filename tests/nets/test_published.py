@@ -92,6 +92,8 @@ def test_it_trains_on_and_resumes_from_its_weights(backbone, faces, tmp_path):
 
 def test_with_no_network_the_error_says_what_works(faces, tmp_path):
     offline = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": os.fspath(tmp_path / "empty")}
-    done = support.command("generate", faces, "--out", tmp_path / "run", "--backbone", "resnet18", env=offline, status=2)
+    done = support.command(
+        "generate", faces, "--out", tmp_path / "run", "--backbone", "resnet18", env=offline, status=2
+    )
     assert "cannot download model.safetensors of timm/resnet18" in done.stderr and "--backbone convnet" in done.stderr
     assert not (tmp_path / "run").exists()

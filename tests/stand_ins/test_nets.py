@@ -36,6 +36,9 @@ STEPS = {
     "dilated": lambda name, a, b: convolution(name, a, 4, "kernel_size: 3 pad: 2 dilation: 2"),
     "pooling": lambda name, a, b: layer("Pooling", name, a, more="pooling_param { kernel_size: 3 pad: 1 }"),
     "average": lambda name, a, b: layer("Pooling", name, a, more="pooling_param { pool: AVE kernel_size: 3 pad: 1 }"),
+    "cropped": lambda name, a, b: (
+        convolution(f"{name}_wide", a, 4, "kernel_size: 2 pad: 1") + layer("Crop", name, f"{name}_wide {b}")
+    ),
     "lrn": lambda name, a, b: layer("LRN", name, a),
     "sum": lambda name, a, b: layer("Eltwise", name, f"{a} {b}"),
     "joined": lambda name, a, b: layer("Concat", f"{name}_wide", f"{a} {b}") + convolution(name, f"{name}_wide", 4),

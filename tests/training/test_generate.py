@@ -95,15 +95,16 @@ def test_the_other_solvers_take_a_step(solver, faces, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("identities", "shape", "expected"),
+    ("identities", "shape", "options", "expected"),
     [
-        (3, (28, 28), ["lenet", [28, 28], 1]),
-        (25, (105, 105), ["convnet", [32, 32], 1]),
-        (3, (128, 96, 3), ["convnet", [64, 48], 3]),
+        (3, (28, 28), [], ["lenet", [28, 28], 1]),
+        (25, (40, 40), [], ["convnet", [32, 32], 1]),
+        (25, (105, 105), ["--size", 28], ["convnet", [28, 28], 1]),
+        (3, (128, 96, 3), ["--backbone", "convnet"], ["convnet", [64, 48], 3]),
     ],
 )
-def test_the_backbone_and_its_input_follow_from_the_data(identities, shape, expected, tmp_path):
-    cli("generate", write_identities(tmp_path / "data", identities, 4, shape), "--out", tmp_path / "run")
+def test_the_backbone_and_its_input_follow_from_the_data(identities, shape, options, expected, tmp_path):
+    cli("generate", write_identities(tmp_path / "data", identities, 4, shape), "--out", tmp_path / "run", *options)
     chosen = json.loads((tmp_path / "run/run.json").read_text())["chosen"]
     assert [chosen[name] for name in ("backbone", "size", "channels")] == expected
 

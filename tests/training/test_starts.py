@@ -8,9 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import caffe_siamese_tools as siamese
-from caffe_siamese_tools.training.history import History
 import support
+from caffe_siamese_tools.nets.weights import read_weights
+from caffe_siamese_tools.training.history import History
 from support import cli, device, edit, refusal, write_identities
+from support_nets import conv, inputs, layer, write
 
 
 def from_model(trained, folder):
@@ -29,7 +31,9 @@ def test_no_iterations_make_a_run_of_the_very_net(trained, faces, strangers, tmp
     assert "kept the starting weights" in cli("train", *words).stderr
     model, images = siamese.load(run, support.GPU), sorted(strangers.glob("*/00.png"))
     np.testing.assert_allclose(model.embed(images), theirs.embed(images), atol=1e-5)
-    assert model.metrics["images"] == 72 and model.metrics["eer"] == pytest.approx(theirs.evaluate(strangers)["eer"], abs=1e-3)
+    assert model.metrics["images"] == 72 and model.metrics["eer"] == pytest.approx(
+        theirs.evaluate(strangers)["eer"], abs=1e-3
+    )
     assert model.compare(images[0], images[0]).same and "already trained" in cli("train", *words).stderr
     assert "at_threshold" in model.evaluate(faces) and "at_threshold" not in model.evaluate(strangers)
     assert model.calibrate(strangers, far=0.01)["far"] <= 0.01
@@ -57,7 +61,9 @@ def test_training_that_only_harms_keeps_the_starting_weights(trained, faces, tmp
 
 
 def test_a_start_that_does_not_suit_the_data_gets_the_full_rate(faces, tmp_path):
-    siamese.train(faces, tmp_path / "first", backbone="convnet", iterations=30, batch_size=16, workers=1, gpu=support.GPU)
+    siamese.train(
+        faces, tmp_path / "first", backbone="convnet", iterations=30, batch_size=16, workers=1, gpu=support.GPU
+    )
     noise = write_identities(tmp_path / "noise", 72, 1, seed=5)
     (tmp_path / "noise.txt").write_text("".join(f"{p} {n % 6}\n" for n, p in enumerate(sorted(noise.glob("*/*")))))
     for data, rate in (faces, 0.0002), (tmp_path / "noise.txt", 0.002):
@@ -92,4 +98,16 @@ def test_an_onnx_file_is_a_backbone_whose_order_of_colours_is_found(trained, fac
     model = siamese.train(faces, tmp_path / "as_it_is", iterations=0, **options)
     np.testing.assert_allclose(model.embed(images), theirs.embed(images), atol=1e-4)
     tuned = siamese.train(faces, tmp_path / "tuned", iterations=3, batch_size=8, rgb=True, **options)
-    assert tuned.card.preprocessing.rgb and [point["step"] for point in tuned.metrics["history"]["validation"]] == [0, 3]
+    assert tuned.card.preprocessing.rgb and [point["step"] for point in tuned.metrics["history"]["validation"]] == [
+        0,
+        3,
+    ]
+
+
+def test_a_feature_that_ends_in_a_reshape_still_learns(faces, tmp_path):
+    folded = layer("Reshape", "folded", "first", more="reshape_param { shape { dim: 0 dim: 1 dim: -1 dim: 2 } }")
+    net = write(tmp_path, inputs(data=(1, 3, 8, 8)) + conv("first", "data") + folded)
+    for steps in 1, 3:
+        siamese.train(faces, tmp_path / str(steps), backbone=net, iterations=steps, workers=1, gpu=support.GPU)
+    early, late = (read_weights(tmp_path / f"{n}/snapshots/train_iter_{n}.caffemodel")["first"][0] for n in (1, 3))
+    assert np.abs(early - late).max() > 1e-4

@@ -6,6 +6,7 @@ import math
 from typing import Container
 
 from caffe_siamese.errors import InputError
+from caffe_siamese_tools.nets import graph
 from caffe_siamese_tools.nets.parts import Layer, inner_product, layer, param_specs
 from caffe_siamese_tools.nets.tower import STATISTICS_MEMORY, Tower
 
@@ -36,6 +37,18 @@ def make_trainable(
         tower.append(inner_product(tower.unused("embedding"), tower.feature, embedding_size))
     elif math.prod(feature[2:]) > 1:
         tower.append(layer("Flatten", tower.unused("embedding"), [tower.feature]))
+    _let_gradients_pass_reshapes(tower.layers)
+
+
+def _let_gradients_pass_reshapes(layers: list[Layer]) -> None:
+    """Flatten points its bottom at its own gradient, which a Reshape before it then never hands on. A Reshape would."""
+    for index, flatten in enumerate(layers):
+        source = graph.producer(layers[:index], flatten.bottom[0]) if flatten.type == "Flatten" else None
+        if source is not None and source.type == "Reshape" and flatten.flatten_param.end_axis == -1:
+            flatten.type = "Reshape"
+            flatten.reshape_param.axis = flatten.flatten_param.axis
+            flatten.reshape_param.shape.dim.append(-1)
+            flatten.ClearField("flatten_param")
 
 
 def _learn_weights(owner: Layer, pretrained: bool) -> None:

@@ -34,6 +34,17 @@ class Chain:
         fields = {"pool": "MAX", "kernel_size": 2, "stride": 2, **more}
         self.add(layer("Pooling", name, [self.top], pooling_param=fields))
 
+    def pool_rounding_down(self, name: str) -> None:
+        """PyTorch's padded 3 x 3 pooling with a stride of 2. Caffe's rounds up, and makes a row and a column more.
+
+        OpenCV cannot read `round_mode`. So those are cropped off, to the size that a 2 x 2 pooling gives.
+        """
+        source = self.top
+        self.pool(f"{name}_size")
+        size, self.top = self.top, source
+        self.pool(f"{name}_whole", kernel_size=3, pad=1)
+        self.add(layer("Crop", name, [self.top, size]))
+
     def average(self, name: str) -> None:
         """Over the whole map."""
         self.add(layer("Pooling", name, [self.top], pooling_param={"pool": "AVE", "global_pooling": True}))
@@ -68,8 +79,8 @@ class Chain:
 
 
 def can_build_published() -> bool:
-    """The 1.0 release lacks Clip, pooling that rounds down, and a solver that loads weights."""
-    return hasattr(pb.LayerParameter(), "clip_param") and hasattr(pb.PoolingParameter(), "round_mode")
+    """The 1.0 release lacks Clip, and a solver that loads weights."""
+    return hasattr(pb.LayerParameter(), "clip_param")
 
 
 def built_in(name: str, shape: tuple[int, int, int], embedding_size: int | None) -> Tower:

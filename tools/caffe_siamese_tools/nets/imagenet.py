@@ -25,7 +25,7 @@ def resnet50(chain: Chain, side: int) -> None:
 def _resnet(chain: Chain, blocks: tuple[int, ...], has_bottlenecks: bool) -> None:
     """He, Zhang, Ren and Sun (2016), with a bottleneck's stride in its 3 x 3 convolution."""
     chain.unit("conv1", "bn1", 64, 7, 2, "ReLU")
-    chain.pool("maxpool", kernel_size=3, pad=1, round_mode="FLOOR")
+    chain.pool_rounding_down("maxpool")
     channels = 64
     for stage, count in enumerate(blocks):
         for block in range(count):

@@ -145,6 +145,8 @@ class _Swapper:
         return len(graph.stated_shape(self._net, blob)) in (0, 4)
 
     def _takes_maps(self, old: Layer) -> bool:
+        if old.type == "Crop":  # from the top left corner, with every channel
+            return not old.HasField("crop_param") and len({self._maps[blob].channels for blob in old.bottom}) == 1
         return old.type in _ORDER_DOES_NOT_MATTER or (old.type == "Concat" and graph.cut_axis(old) == 1)
 
     def _swap_activation(self, index: int) -> int:
@@ -185,6 +187,8 @@ class _Swapper:
             channels = sum(source.channels for source in sources)
             new.concat_param.Clear()
             new.concat_param.axis = 3
+        if old.type == "Crop":
+            new.crop_param.axis = 1
         for index, top in enumerate(old.top):
             if old.bottom[index : index + 1] == [top]:
                 new.top[index] = new.bottom[index]
