@@ -8,8 +8,10 @@ from importlib.util import find_spec
 import cv2
 import pytest
 
-from support import COMMAND, MPIEXEC, ROOT, command, run, write_image
+import caffe_siamese_tools as siamese
+from support import COMMAND, MPIEXEC, ROOT, command, run, write_identities, write_image
 from support_nets import fc, inputs, layer, random_weights, write
+from support_photos import published_file, write_portraits, write_signatures
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 PROGRAMS = {"caffe-siamese": COMMAND, "caffe": ["caffe"], "mpiexec": MPIEXEC}
@@ -57,14 +59,33 @@ def desk(faces, strangers, trained, tmp_path):
     return tmp_path
 
 
+def with_real_images(runnable, desk, request):
+    """Put photos and scans on the desk. The commands take the face detector from a file, and small batches."""
+    published_file("resnet18")
+    request.getfixturevalue("onnxruntime")
+    write_portraits(desk / "photos", 3, 4)
+    write_signatures(desk / "signatures", 3, 4, 2)
+    write_identities(desk / "products", 3, 4, (60, 90, 3))
+    shutil.rmtree(desk / "DATA")
+    write_portraits(desk / "DATA", 3, 2, seed=1)
+    for name in "ab":
+        shutil.copy(desk / "photos/person0/0.jpg", desk / f"{name}.jpg")
+    siamese.load(desk / "RUN").export(desk / "face.onnx")
+    detector = ["--face-detector", request.getfixturevalue("detector")]
+    small = ["--batch-size", 6, "--workers", 1]
+    return [words + detector * ("--align" in words) + small * ("train" in words) for words in runnable]
+
+
 @pytest.mark.parametrize("page", list(filter(commands, PAGES)), ids=lambda page: page.name)
-def test_commands_run(page, desk):
+def test_commands_run(page, desk, request):
     runnable = [words for words in commands(page) if all(find_spec(EXTRAS.get(word, "re")) for word in words)]
     if not runnable:
         pytest.skip("they all need an extra that is not installed")
+    if page.name in ("photos.md", "README.md"):
+        runnable = with_real_images(runnable, desk, request)
     for program, *words in runnable:
         brief = ["--iterations", 3] if "--out" in words and {"train", "generate"} & set(words) else []
-        done = run(*PROGRAMS[program], *words, *brief, cwd=desk)
+        done = run(*PROGRAMS[program], *words, *([] if "--iterations" in words else brief), cwd=desk)
         name = next(word for word in [program, *words] if word in RESULTS)
         assert re.search(RESULTS[name], done.stdout + done.stderr), words
         for option in {"--out", "--report"}.intersection(words):

@@ -100,8 +100,8 @@ def test_the_largest_face_is_taken_and_none_is_an_error(detector):
 
 def test_a_cropped_or_grey_face_is_found_too(detector):
     aligned = load(portrait(), 3, 112, 112, align="face")
-    again = load(cv2.cvtColor(aligned, cv2.COLOR_BGR2GRAY), 3, 112, 112, align="face")
-    assert np.corrcoef(aligned[20:90, 20:90, 1].ravel(), again[20:90, 20:90, 1].ravel())[0, 1] > 0.8
+    points, count = faces.find_face(cv2.cvtColor(aligned, cv2.COLOR_BGR2GRAY))
+    assert count == 1 and np.abs(points - faces.TEMPLATE).mean() < 4
 
 
 def test_another_file_is_no_detector(tmp_path):

@@ -79,11 +79,11 @@ def test_built_in_backbones(name, runtime, scratch, request):
         return
     request.getfixturevalue("opencv_reads_caffe")
     (scratch / "deploy.prototxt").write_text(to_text(model.definition))
-    if name == "mobilenetv2":  # as the manual says
-        with pytest.raises(cv2.error, match="Clip"):
-            cv2.dnn.readNetFromCaffe(str(scratch / "deploy.prototxt"), str(scratch / "w.caffemodel")).forward()
-        return
     net = cv2.dnn.readNetFromCaffe(str(scratch / "deploy.prototxt"), str(scratch / "w.caffemodel"))
     blob = np.random.default_rng(1).normal(size=(2, *shape)).astype(np.float32)
     net.setInput(blob)
+    if name == "mobilenetv2":  # as the manual says
+        with pytest.raises(cv2.error, match="Clip"):
+            net.forward()
+        return
     np.testing.assert_allclose(net.forward().reshape(2, -1), forward(model, blob), rtol=1e-4, atol=1e-4)

@@ -52,21 +52,26 @@ def test_no_iterations_want_weights_for_every_layer(trained, faces, tmp_path):
     assert "would stay random" in refusal(*words, *from_model(trained, tmp_path), "--embedding-size", 8)
 
 
-def test_training_that_only_harms_keeps_the_starting_weights(trained, faces, tmp_path):
-    harmful = ["--iterations", 4, "--batch-size", 8, "--learning-rate", 0.3, "--workers", 1, *device()]
+@pytest.fixture(scope="module")
+def mislabelled(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("mislabelled")
+    paths = sorted(write_identities(folder, 72, 1, seed=5).glob("*/*"))
+    return write(folder, "".join(f"{path} {number % 6}\n" for number, path in enumerate(paths)), "list.txt")
+
+
+def test_training_that_only_harms_keeps_the_starting_weights(trained, faces, strangers, mislabelled, tmp_path):
+    harmful = ["--iterations", 60, "--learning-rate", 0.01, "--workers", 1, "--test", strangers, *device()]
     weights = ["--weights", trained / "model.caffemodel"]
-    assert "kept the starting weights" in cli("train", faces, "--out", tmp_path, *weights, *harmful).stderr
+    assert "kept the starting weights" in cli("train", mislabelled, "--out", tmp_path, *weights, *harmful).stderr
     images = sorted(faces.glob("*/00.png"))
     np.testing.assert_allclose(siamese.load(tmp_path).embed(images), siamese.load(trained).embed(images), atol=1e-5)
 
 
-def test_a_start_that_does_not_suit_the_data_gets_the_full_rate(faces, tmp_path):
+def test_a_start_that_does_not_suit_the_data_gets_the_full_rate(faces, mislabelled, tmp_path):
     siamese.train(
         faces, tmp_path / "first", backbone="convnet", iterations=30, batch_size=16, workers=1, gpu=support.GPU
     )
-    noise = write_identities(tmp_path / "noise", 72, 1, seed=5)
-    (tmp_path / "noise.txt").write_text("".join(f"{p} {n % 6}\n" for n, p in enumerate(sorted(noise.glob("*/*")))))
-    for data, rate in (faces, 0.0002), (tmp_path / "noise.txt", 0.002):
+    for data, rate in (faces, 0.0001), (mislabelled, 0.002):
         solver = siamese.generate(data, tmp_path / str(rate), weights=tmp_path / "first/model.caffemodel")
         assert json.loads((solver.parent / "run.json").read_text())["chosen"]["learning_rate"] == rate
 

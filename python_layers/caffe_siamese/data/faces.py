@@ -25,6 +25,9 @@ SEARCH_SIDES = (256, 768)  # the image is shrunk to each in turn, until a face s
 _CONFIDENCE = 0.7
 _MARGIN = 32  # around what is searched, since the detector misses a face that fills its input
 _LOOKS, _MOST_TURN = 3, 20  # at a face that was found, and the degrees between two of them
+_CLOSE_SIDE = 96
+_CLOSE_TEMPLATE = 0.6 * (TEMPLATE - TEMPLATE.mean(axis=0)) + _CLOSE_SIDE / 2
+_MIRRORED = [1, 0, 2, 4, 3]  # the order of the five points in a mirror image
 _OLDEST_OPENCV = (4, 9)
 
 _model: bytes | None = None  # there is only one, so all of a process can share it
@@ -96,17 +99,22 @@ def _refined(pixels: np.ndarray, points: np.ndarray) -> np.ndarray:
 
     It also reports less than half of a face's tilt. So each look turns the face further, by what the last one found.
     """
-    side = TEMPLATE_SIDE + 2 * _MARGIN
     further = _tilt(points) / 2
     for _ in range(_LOOKS):
-        turn = cv2.getRotationMatrix2D((side / 2, side / 2), further, 1)
-        faces, _ = _detect(pixels, turn @ [*similarity(points, TEMPLATE + _MARGIN), (0, 0, 1)], (side, side))
-        gaps = np.linalg.norm(faces - points, axis=2).mean(axis=1)
-        if not len(faces) or gaps.min() > np.ptp(points, axis=0).max():  # lost it, or found only a neighbour
-            break
-        found = faces[gaps.argmin()]
+        turn = cv2.getRotationMatrix2D((_CLOSE_SIDE / 2, _CLOSE_SIDE / 2), further, 1)
+        view = turn @ [*similarity(points, _CLOSE_TEMPLATE), (0, 0, 1)]
+        mirrored_view = np.array([[-1, 0, _CLOSE_SIDE - 1], [0, 1, 0]]) @ [*view, (0, 0, 1)]
+        # The mean over a view and its mirror image is much steadier than either.
+        found = (_look(pixels, view, points) + _look(pixels, mirrored_view, points[_MIRRORED])[_MIRRORED]) / 2
         points, further = found, float(np.clip(_tilt(found) - _tilt(points) - further, -_MOST_TURN, _MOST_TURN))
     return points
+
+
+def _look(pixels: np.ndarray, view: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    """The points of the face in a close view; the `expected` ones if that shows none, or only a neighbour's."""
+    faces, _ = _detect(pixels, view, (_CLOSE_SIDE, _CLOSE_SIDE))
+    gaps = np.linalg.norm(faces - expected, axis=2).mean(axis=1)
+    return faces[gaps.argmin()] if len(faces) and gaps.min() < np.ptp(expected, axis=0).max() else expected
 
 
 def align_face(pixels: np.ndarray, size: tuple[int, int]) -> Framed:
