@@ -16,6 +16,7 @@ COPY . /opt/caffe-siamese
 RUN pip wheel --quiet --no-deps --wheel-dir /opt/wheel /opt/caffe-siamese
 RUN /opt/caffe-siamese/docker/install-beside-caffe "$(echo /opt/wheel/*.whl)[export,mpi,test,lint]" \
     && caffe-siamese doctor
+RUN /opt/caffe-siamese/docker/break-pycaffe
 
 
 FROM debian AS stock

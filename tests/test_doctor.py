@@ -79,3 +79,13 @@ def test_a_binary_outside_the_virtual_environment_and_the_advice_for_it(tmp_path
 )
 def test_the_advice_depends_on_the_binarys_python(version, wanted):
     assert wanted in doctor.import_failure(version, sys.prefix, "ImportError()")
+
+
+@pytest.mark.checkout
+def test_a_protobuf_that_is_too_old_for_pycaffe(tmp_path, monkeypatch):
+    """For one that is too new, see docker/break-pycaffe: that takes an old Caffe."""
+    support.run(sys.executable, "-m", "pip", "install", "--no-deps", "--target", tmp_path, "protobuf==3.19.6")
+    (tmp_path / "google/__init__.py").touch()  # else the installed one would be found first
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    for line in findings():
+        assert line.endswith("it needs a newer protobuf; pip install --upgrade protobuf")

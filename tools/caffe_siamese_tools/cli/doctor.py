@@ -40,18 +40,34 @@ print("loss =", Net("net.prototxt", TEST).forward()["loss"])
 # The binary imports this as a layer's module, which lets it tell what its own Python is and can import.
 _SPY_NET = 'layer { name: "spy" type: "Python" python_param { module: "spy" layer: "none" } }'
 _SPY = """
-import json, os, sys
+import json, os, sys, traceback
 found = {"version": "%d.%d" % sys.version_info[:2], "prefix": sys.prefix, "error": None}
 try:
     import caffe_siamese
     caffe_siamese.ContrastiveLoss
 except Exception as error:
     found["error"] = repr(error)
+    os.write(2, traceback.format_exc().encode())
 os.write(1, ("spied " + json.dumps(found) + "\\n").encode())
 os._exit(0)
 """
 _FULL_LOG = {"GLOG_minloglevel": "0", "GLOG_logtostderr": "1", "GLOG_colorlogtostderr": "0"}
 _REBUILD = "rebuild Caffe with WITH_PYTHON_LAYER := 1 (Make) or -DBUILD_python_layer=ON (CMake)"
+_PURE_PROTOBUF = "pip install --force-reinstall --no-binary protobuf 'protobuf<3.21'"
+# What a failed import of pycaffe prints when pip has replaced a package under it, and the way back.
+_MISMATCHES = {
+    r"compiled using NumPy 1|_ARRAY_API not found|numpy\.dtype size changed": (
+        "it was built for NumPy 1; pip uninstall numpy if the system has its own, or else "
+        "pip install 'numpy<2' numba"  # naming Numba makes pip choose a NumPy that suits it
+    ),
+    r"(?s)caffe_pb2\.py.*^TypeError": (
+        f"it was built for protobuf 3; pip uninstall protobuf if the system has its own, or else {_PURE_PROTOBUF}"
+    ),
+    r"(?s)caffe_pb2\.py.*^[\w.]*(Import|Version|Attribute)Error": (
+        "it needs a newer protobuf; pip install --upgrade protobuf"
+    ),
+    r"InitProto2MessageModule": f"the compiled part of pip's protobuf 3 clashes with Caffe's own; {_PURE_PROTOBUF}",
+}
 
 
 class Finding(NamedTuple):
@@ -92,6 +108,10 @@ def _cause(output: str) -> str:
     return (errors or output.strip().splitlines() or ["it printed nothing"])[-1][:300]
 
 
+def _mismatch(output: str) -> str | None:
+    return next((advice for sign, advice in _MISMATCHES.items() if re.search(sign, output, re.MULTILINE)), None)
+
+
 def _judge(name: str, output: str) -> Finding:
     """What the `output` of the tiny net says about the Caffe that ran it."""
     if _LOSS in output:
@@ -104,7 +124,7 @@ def _judge(name: str, output: str) -> Finding:
 def _examine_pycaffe(folder: str) -> Finding:
     name, output = f"pycaffe in {sys.executable}", _run([sys.executable, "-c", _RUN_NET], folder)
     if "imported pycaffe" not in output:
-        remedy = "add Caffe's python folder to PYTHONPATH, and use the Python it was built for"
+        remedy = _mismatch(output) or "add Caffe's python folder to PYTHONPATH, and use the Python it was built for"
         return Finding(False, f"{name}: cannot be imported ({_cause(output)}); {remedy}")
     if "imported the plugin" not in output:
         remedy = "install caffe-siamese and its dependencies with this Python's pip"
@@ -117,8 +137,11 @@ def _examine_binary(binary: str, folder: str) -> Finding:
     finding = _judge(name, _run([*test, "--model=net.prototxt"], folder))
     if finding.ok:
         return finding
-    report = re.search(r"^spied (.*)", _run([*test, "--model=spy.prototxt"], folder, folder), re.MULTILINE)
+    output = _run([*test, "--model=spy.prototxt"], folder, folder)
+    report = re.search(r"^spied (.*)", output, re.MULTILINE)
     spied = json.loads(report[1]) if report else {"error": None}
+    if spied.get("prefix", sys.prefix) == sys.prefix and (remedy := _mismatch(output)):
+        return Finding(False, f"{name}: cannot import pycaffe ({spied['error'] or 'it crashes'}); {remedy}")
     return Finding(False, f"{name}: {import_failure(**spied)}") if spied["error"] else finding
 
 

@@ -25,8 +25,9 @@ os.environ[_LOG_LEVEL] = _user_level or "2"
 try:
     import caffe
     from caffe.proto import caffe_pb2 as pb
-except ImportError as error:
-    raise InputError(f"{sys.executable} cannot import pycaffe ({error}); run 'caffe-siamese doctor'") from None
+except Exception as error:  # not just ImportError: under the wrong protobuf or NumPy, it raises others
+    _cause = str(error).partition("\n")[0]
+    raise InputError(f"{sys.executable} cannot import pycaffe ({_cause}); run 'caffe-siamese doctor'") from None
 finally:
     if _user_level is None:
         del os.environ[_LOG_LEVEL]
