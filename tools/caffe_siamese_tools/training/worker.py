@@ -8,10 +8,11 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import cv2
-from threadpoolctl import threadpool_limits
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from caffe_siamese.data.cache import map_saved
 from caffe_siamese.errors import InputError
+from caffe_siamese.system import count_cores
 from caffe_siamese.workers import ALONE, SharedError, WorkerGroup
 from caffe_siamese_tools.nets.backbones import defaults_of
 from caffe_siamese_tools.run.folder import RunFolder
@@ -52,7 +53,7 @@ def work(folder: RunFolder, workers: WorkerGroup, device: int | None, reporter: 
                 if workers.rank == 0:
                     stack.enter_context(logging_to(folder.log))
             stack.enter_context(on_stop_signals(received.append))
-            stack.enter_context(threadpool_limits(None if uses_threads else 1))
+            stack.enter_context(threadpool_limits(_count_threads() if uses_threads else 1))
             if workers.size > 1:
                 stack.callback(cv2.setNumThreads, cv2.getNumThreads())
                 cv2.setNumThreads(1)
@@ -64,6 +65,11 @@ def work(folder: RunFolder, workers: WorkerGroup, device: int | None, reporter: 
             if workers.size > 1:
                 _end_all(error, workers, reporter)
             raise
+
+
+def _count_threads() -> int:
+    """As many as BLAS has chosen, or been told. It knows nothing of a container's CPU limit, though."""
+    return min(count_cores(), max((pool["num_threads"] for pool in threadpool_info()), default=1))
 
 
 def _own_scratch(folder: RunFolder, workers: WorkerGroup) -> Path:
