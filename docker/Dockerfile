@@ -14,14 +14,9 @@ FROM base AS toolchain
 RUN docker/apt-install tools/setup/packages-build.txt tools/setup/packages-formats.txt
 
 
-FROM toolchain AS cuda
-COPY tools/setup/install-cuda tools/setup/
-RUN tools/setup/install-cuda /opt/cuda
-
-
 # A CAFFE_SOURCE that is a path is looked up in docker/source/.
 FROM scratch AS caffe-recipe
-COPY tools/setup/build-caffe tools/setup/pycaffe-requirements.txt /tools/setup/
+COPY tools/setup/*-caffe tools/setup/*.py tools/setup/pycaffe-requirements.txt /tools/setup/
 COPY docker/constraints.txt /docker/
 COPY docker/source/ ./
 
@@ -30,15 +25,6 @@ FROM toolchain AS caffe-cpu
 COPY --from=caffe-recipe / ./
 ARG CAFFE_SOURCE=
 RUN PIP_CONSTRAINT=$PWD/docker/constraints.txt CAFFE_DESTDIR=/staged tools/setup/build-caffe /opt/venv
-
-
-FROM cuda AS caffe-gpu
-COPY --from=caffe-recipe / ./
-COPY tools/setup/gpu/ tools/setup/gpu/
-ARG CAFFE_SOURCE=
-ARG CAFFE_CUDA_ARCHS="75 80 90"
-RUN PIP_CONSTRAINT=$PWD/docker/constraints.txt CAFFE_DESTDIR=/staged CUDA_HOME=/opt/cuda \
-    tools/setup/build-caffe /opt/venv
 
 
 # A stage of its own, so that the next one reruns only when the list changes.
@@ -70,6 +56,21 @@ COPY --from=project /staged /
 COPY --chown=caffe:caffe . ./
 USER caffe
 CMD ["pytest"]
+
+
+# What only `gpu` needs comes after `cpu`: Docker's legacy builder builds every stage before the target.
+FROM toolchain AS cuda
+COPY tools/setup/install-cuda tools/setup/
+RUN tools/setup/install-cuda /opt/cuda
+
+
+FROM cuda AS caffe-gpu
+COPY --from=caffe-recipe / ./
+COPY tools/setup/gpu/ tools/setup/gpu/
+ARG CAFFE_SOURCE=
+ARG CAFFE_CUDA_ARCHS="75 80 90"
+RUN PIP_CONSTRAINT=$PWD/docker/constraints.txt CAFFE_DESTDIR=/staged CUDA_HOME=/opt/cuda \
+    tools/setup/build-caffe /opt/venv
 
 
 FROM runtime AS gpu

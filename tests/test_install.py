@@ -4,7 +4,6 @@ import os
 import re
 import shutil
 import sys
-import sysconfig
 import tarfile
 import zipfile
 from pathlib import Path
@@ -40,14 +39,13 @@ def wheel(tmp_path_factory):
 class Installation:
     """Another virtual environment, which has this one's Caffe and dependencies but not its link to the checkout."""
 
-    def __init__(self, wheel, folder):
+    def __init__(self, source, folder):
         self.prefix, self.work = folder / "venv", folder / "elsewhere"
         self.work.mkdir()
         nets.solver_file(self.work, NET, "display: 1")
-        support.run(sys.executable, "-m", "venv", "--without-pip", self.prefix)
+        support.overlay_environment(self.prefix)
         self.packages = next(self.prefix.glob("lib/*/site-packages"))
-        (self.packages / "users-caffe.pth").write_text(sysconfig.get_path("platlib"))
-        self.run("python", "-m", "pip", "install", "--no-deps", "--ignore-installed", "--no-compile", wheel)
+        self.run("python", "-m", "pip", "install", "--no-deps", "--ignore-installed", "--no-compile", source)
 
     def run(self, *command, **env):
         path = os.pathsep.join([f"{self.prefix}/bin", f"{sys.prefix}/libexec", os.environ["PATH"]])
@@ -61,7 +59,8 @@ class Installation:
 def test_the_wheel_holds_all_the_source_and_the_licence(wheel):
     names = set(zipfile.ZipFile(wheel).namelist())
     for package in support.ROOT / "python_layers/caffe_siamese", support.ROOT / "tools/caffe_siamese_tools":
-        assert {path.relative_to(package.parent).as_posix() for path in package.rglob("*.py")} <= names
+        files = [path for path in package.rglob("*") if path.is_file() and "__pycache__" not in path.parts]
+        assert {path.relative_to(package.parent).as_posix() for path in files} <= names
     assert any(name.endswith("/LICENSE") for name in names) and not any("__pycache__" in name for name in names)
 
 
@@ -72,6 +71,25 @@ def test_it_works_from_any_directory_and_compiles_its_kernels_once(wheel, tmp_pa
     assert "loss = 0.5" in again.stderr
     assert f"data loaded from '{installed.packages}" in again.stdout and "saved" not in again.stdout
     assert installed.run("caffe-siamese", "doctor").stdout.count("runs our layers") == 2
+
+
+def test_installed_from_a_git_url_it_trains_exports_and_compares(faces, tmp_path):
+    repository = tmp_path / "repository"
+    for name in "python_layers", "tools":
+        shutil.copytree(support.ROOT / name, repository / name)
+    for name in "pyproject.toml", "README.md", "LICENSE", ".gitignore":
+        shutil.copy(support.ROOT / name, repository)
+    git = ["git", "-C", repository, "-c", "user.name=Test", "-c", "user.email=test@example.com"]
+    for words in ["init"], ["add", "."], ["commit", "--no-gpg-sign", "--message", "All"]:
+        support.run(*git, *words)
+    installed = Installation(f"git+{repository.as_uri()}", tmp_path)
+    shutil.rmtree(repository)
+    installed.run("caffe-siamese", "train", faces, "--out", "run", "--iterations", 2, "--workers", 1)
+    assert "equal error rate" in (installed.work / "run/report.html").read_text(encoding="utf-8").lower()
+    installed.run("caffe-siamese", "export", "run", "--out", "model.onnx")
+    assert (installed.work / "model.onnx").stat().st_size
+    image = faces / "person0/00.png"
+    assert installed.run("caffe-siamese", "compare", "run", image, image).stdout.rstrip().endswith("same")
 
 
 def test_it_works_with_nowhere_to_write(wheel, tmp_path):
@@ -133,12 +151,4 @@ def test_a_bad_caffe_source(refusal, tmp_path, source, cause):
     with tarfile.open(tmp_path / "other.tar", "w") as other:
         other.add(Path(__file__), "README")
     message = refusal("true", CAFFE_SOURCE=source.format(tmp_path))
-    assert cause in message and "Set CAFFE_SOURCE to" in message
-
-
-@pytest.mark.parametrize(("mirror", "cause"), [("", "knows no Debian mirror"), ("file://{}/", "does not serve")])
-def test_a_mirror_without_the_source(refusal, tmp_path, mirror, cause):
-    (tmp_path / "apt-get").write_text(f"#!/bin/sh\necho '{mirror.format(tmp_path)}'\n")
-    (tmp_path / "apt-get").chmod(0o755)
-    message = refusal("true", PATH=f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
     assert cause in message and "Set CAFFE_SOURCE to" in message

@@ -8,7 +8,7 @@ listed() { sed 's/#.*//' "$@"; }
 
 # Installs those of the named Debian packages that are missing.
 install_packages() {
-  command -v apt-get >/dev/null || die "this set-up needs apt (Debian 12). Elsewhere, build Caffe with" \
+  command -v apt-get >/dev/null || die "this set-up needs apt (Debian or Ubuntu). Elsewhere, build Caffe with" \
     "Python layers yourself and run 'pip install .' in its Python: see docs/install.md"
   local package missing=() as_root=()
   for package in "$@"; do
