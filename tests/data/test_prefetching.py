@@ -172,11 +172,16 @@ def test_a_helpers_error_is_raised_as_it_would_be_without(faces, tmp_path):
         assert not helpers_of(net)
 
 
-@pytest.mark.parametrize(("phase", "workers"), [(caffe.TEST, 1), (caffe.TRAIN, 2)])
-def test_no_helper_starts_in_a_test_net_or_where_each_core_has_a_worker(phase, workers, faces):
-    with sharing_batches(type("Member", (WorkerGroup,), {"size": workers})()), helped(faces, 2, phase) as net:
+def test_no_helper_starts_in_a_test_net(faces):
+    with helped(faces, phase=caffe.TEST) as net:
         check_batches(net, range(12))
         assert not helpers_of(net)
+
+
+def test_workers_that_fill_the_cores_get_helpers_only_on_a_gpu(faces):
+    with sharing_batches(type("Member", (WorkerGroup,), {"size": 2})()), helped(faces, 2) as net:
+        check_batches(net, range(12))
+        assert len(helpers_of(net)) == (0 if support.GPU is None else 2)
 
 
 @pytest.mark.parametrize(

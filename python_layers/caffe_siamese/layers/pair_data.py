@@ -5,11 +5,12 @@ from __future__ import annotations
 import caffe
 import numpy as np
 
+from caffe_siamese import gpu
 from caffe_siamese.data.feed import Feed
 from caffe_siamese.data.feed_options import FeedOptions
 from caffe_siamese.data.prefetching import Prefetcher
 from caffe_siamese.errors import InputError
-from caffe_siamese.layers.base import Blobs, Layer, reports_errors
+from caffe_siamese.layers.base import Blob, Blobs, Layer, reports_errors
 from caffe_siamese.system import count_cores
 
 _PLACE_VALUES = 2 ** np.arange(48)  # of the bits of the batch number
@@ -41,7 +42,13 @@ class PairData(Layer):
         if self.options.resumable:
             self.blobs.add_blob(len(_PLACE_VALUES))
         self._batches_given = 0
-        self.prefetcher = Prefetcher(feed.fill, count_cores() // self.workers.size if self.training else 1)
+        self.prefetcher = Prefetcher(feed.fill, self._cores_for_batches(top[0]))
+
+    def _cores_for_batches(self, images: Blob) -> int:
+        """Workers on a CPU share the cores. Those on GPUs leave them idle, and may each be bound to their own."""
+        if not self.training:
+            return 1
+        return count_cores() if gpu.is_on_gpu(images) else count_cores() // self.workers.size
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         labels = self.prefetcher.fill(self._next_number(), top[0])
