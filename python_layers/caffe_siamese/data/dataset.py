@@ -11,6 +11,7 @@ import numpy as np
 from caffe_siamese.errors import InputError, counted
 
 NO_IDENTITY = -1  # the label of an image that shows nobody in particular
+FEWEST_PAIRS = 10  # of each kind, for a figure or a threshold
 
 Image = Union[bytes, np.ndarray]  # an encoded file, or uint8 pixels: H x W, or H x W x 3 in BGR order
 AnySet = TypeVar("AnySet", bound="ImageSet")
@@ -159,6 +160,17 @@ def numbered(source: str, store: Store, values: np.ndarray) -> LabelledSet:
 
 def has_both_kinds(dataset: Dataset) -> bool:
     return all(dataset.count_pairs())
+
+
+def lacking(same: int, different: int) -> str | None:
+    """What more is needed, if so many pairs support no figure and no threshold."""
+    kind, count = min(("same", same), ("different", different), key=lambda each: each[1])
+    if count >= FEWEST_PAIRS:
+        return None
+    return (
+        f"with {counted(count, f'{kind} pair')}, any figure or threshold would be luck; it takes {FEWEST_PAIRS}, "
+        f"so {FEWEST_PAIRS - count} more, and 10 identities of 5 images each for a useful one"
+    )
 
 
 def require_both_kinds(images: ImageSet) -> Dataset:

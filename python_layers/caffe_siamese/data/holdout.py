@@ -114,7 +114,7 @@ def _quotas(sizes: np.ndarray, share: float) -> np.ndarray:
 def _split_pairs(dataset: PairSet, share: float, rng: np.random.RandomState) -> Split:
     """Hold out images, and with them every pair that has one; so no pair is lost and none is wholly seen."""
     a, b, same = dataset.pairs.T
-    groups = _linked_groups(dataset)
+    groups = linked_groups(dataset)
     if (np.bincount(groups) > 1).sum() < ENOUGH_IDENTITIES:
         groups = np.arange(len(dataset))  # too few to spare whole ones, so each image goes by itself
 
@@ -128,7 +128,7 @@ def _split_pairs(dataset: PairSet, share: float, rng: np.random.RandomState) -> 
     return Split(dataset.with_pairs(~held), dataset.with_pairs(held), "each pair with an image never seen in training")
 
 
-def _linked_groups(dataset: PairSet) -> np.ndarray:
+def linked_groups(dataset: PairSet) -> np.ndarray:
     """A number for each image, shared by those that a chain of same pairs shows to be one identity."""
     from scipy.sparse import coo_matrix, csgraph
 

@@ -6,7 +6,7 @@ import posixpath
 import re
 import unicodedata
 from decimal import Decimal
-from typing import Callable, Sequence
+from typing import Callable, Iterable, NamedTuple, Sequence
 
 import numpy as np
 
@@ -51,19 +51,45 @@ def number_labels(texts: Sequence[str], where: Callable[[int], str]) -> tuple[np
     return np.array([numbers[names[text]] for text in texts]), identities
 
 
-def label_by_pattern(images: ImageSet, pattern: str) -> LabelledSet:
-    """The identity is the group named `identity`, else the first that is not named `camera`, else the whole match."""
-    regex = re.compile(pattern)
+class Cameras(NamedTuple):
+    names: np.ndarray
+    is_junk: np.ndarray  # Market-1501 labels -1 the images that count neither as right nor as wrong
+
+
+def _identity_group(regex: re.Pattern[str]) -> int:
+    """The group named `identity`, else the first that is not named `camera`, else the whole match."""
     groups = [group for group in range(1, regex.groups + 1) if group != regex.groupindex.get("camera")]
-    group = regex.groupindex.get("identity", groups[0] if groups else 0)
+    return regex.groupindex.get("identity", groups[0] if groups else 0)
+
+
+def _search(regex: re.Pattern[str], name: str) -> re.Match[str] | None:
+    return regex.search(name if "/" in regex.pattern else posixpath.basename(name))
+
+
+def read_cameras(names: Iterable[str], pattern: str | None) -> Cameras | None:
+    """None unless `pattern` has a group named `camera`."""
+    regex = re.compile(pattern or "")
+    if "camera" not in regex.groupindex:
+        return None
+    cameras, is_junk = [], []
+    for name in names:
+        if not (found := _search(regex, name)):
+            raise InputError(f"{name}: its name does not match --label-pattern {pattern}")
+        cameras.append(plain_label(found["camera"] or ""))
+        is_junk.append(found[_identity_group(regex)] == "-1")
+    return Cameras(np.array(cameras), np.array(is_junk))
+
+
+def label_by_pattern(images: ImageSet, pattern: str) -> LabelledSet:
+    regex = re.compile(pattern)
+    group = _identity_group(regex)
 
     def where(image: int) -> str:
         return images.store.where(int(images.items[image]))
 
     texts = []
     for image in range(len(images)):
-        name = images.name(image)
-        found = regex.search(name if "/" in pattern else posixpath.basename(name))
+        found = _search(regex, images.name(image))
         if not found:
             raise InputError(f"{where(image)}: its name does not match --label-pattern {pattern}")
         texts.append(found[group] or "")

@@ -3,36 +3,44 @@
 from __future__ import annotations
 
 import os
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any, Iterable, NamedTuple, Union
+from typing import TYPE_CHECKING, Any, Iterable, NamedTuple, Union
 
 import numpy as np
 
-from caffe_siamese.data.alignments import names_without_subject, subject_notes
-from caffe_siamese.data.dataset import LabelledSet
+from caffe_siamese.data.dataset import LabelledSet, has_both_kinds
 from caffe_siamese.data.fingerprints import no_fingerprints
 from caffe_siamese.data.formats import open_dataset
 from caffe_siamese.data.options import ReadOptions
 from caffe_siamese.errors import InputError
-from caffe_siamese.options import OUTPUT, PATH, from_mapping
+from caffe_siamese.options import OUTPUT, PATH, from_mapping, part_of
 from caffe_siamese.system import count_cores
 from caffe_siamese_tools.api.options import (
     CalibrateOptions,
     EmbedOptions,
+    EnrollOptions,
     EvaluateOptions,
+    IdentifyOptions,
     LoadOptions,
     OutputOptions,
     WorkerOptions,
 )
 from caffe_siamese_tools.model.embedder import Embedder
+from caffe_siamese_tools.model.embeddings_file import embeddings_of
 from caffe_siamese_tools.model.given_images import GivenImage, given_images
 from caffe_siamese_tools.model.stored import load_run
-from caffe_siamese_tools.run.card import ModelCard
+from caffe_siamese_tools.run.card import ModelCard, Threshold
 from caffe_siamese_tools.run.folder import RunFolder
 from caffe_siamese_tools.system import files
 from caffe_siamese_tools.system.messages import say
 
+if TYPE_CHECKING:
+    from caffe_siamese_tools.evaluation.curve import Curve
+    from caffe_siamese_tools.evaluation.gallery import Candidate, Gallery
+    from caffe_siamese_tools.evaluation.protocol import Scored
+
+RUNNERS_UP = 3
 File = Union[str, "os.PathLike[str]"]
 
 
@@ -40,6 +48,20 @@ class Comparison(NamedTuple):
     distance: float
     threshold: float
     same: bool
+
+
+class Identification(NamedTuple):
+    image: str
+    identity: str | None  # None for a stranger
+    distance: float  # to the nearest identity
+    threshold: float
+    runners_up: list[Candidate]  # the nearest identities that were not named
+
+
+def _threshold_of(card: ModelCard) -> Threshold:
+    if card.threshold is None:
+        raise InputError("the model has no threshold; choose one with 'caffe-siamese calibrate'")
+    return card.threshold
 
 
 class Model:
@@ -73,10 +95,9 @@ class Model:
     def compare(self, a: GivenImage, b: GivenImage) -> Comparison:
         """Whether two images show the same identity: `distance, threshold, same = model.compare("a.jpg", "b.jpg")`."""
         embedder = self._embedder  # `calibrate` in another thread may replace it
-        if embedder.card.threshold is None:
-            raise InputError("the model has no threshold; choose one with 'caffe-siamese calibrate'")
+        threshold = _threshold_of(embedder.card).distance
         first, second = embedder.embed_all(given_images([a, b])).astype(float)
-        distance, threshold = float(np.linalg.norm(first - second)), embedder.card.threshold.distance
+        distance = float(np.linalg.norm(first - second))
         return Comparison(distance, threshold, distance <= threshold)
 
     def save_embeddings(self, data: File, out: File, **options: Any) -> None:
@@ -87,18 +108,40 @@ class Model:
         checked, target = from_mapping(EmbedOptions, options), Path(OUTPUT.read("out", out))
         self._check_output(target, checked.force)
         images = open_dataset(PATH.read("data", data), checked, "embed")
-        rows, _, subjects = self._embedder.embed(images, checked.workers or count_cores())
-        say(*subject_notes(images, subjects, self.card.preprocessing.align))
-        numbers = np.flatnonzero(subjects).tolist()
-        if not numbers:
-            raise self.card.preprocessing.no_subject(images.source)
-        labels = [images.identity(image) if isinstance(images, LabelledSet) else "" for image in numbers]
-        arrays: dict[str, Any] = {"embeddings": rows, "labels": labels, "paths": list(map(images.name, numbers))}
-        if left_out := names_without_subject(images, subjects):
-            arrays.update(embeddings=rows[numbers], left_out=left_out)
-        with files.replacing(target) as file:
-            np.savez(file, **arrays)
-        say(*images.notes, f"{target}: {rows.shape[1]} values per image, for {images.describe()} in {images.source}")
+        embeddings = embeddings_of(images, self._embedder, checked.workers or count_cores())
+        embeddings.write(target, self._embedder)
+        say(f"{target}: {embeddings.rows.shape[1]} values per image, for {images.describe()} in {images.source}")
+
+    def enroll(self, gallery: File, **options: Any) -> Gallery:
+        """Load labelled data, or a file of `save_embeddings`, once for many calls of `identify`."""
+        from caffe_siamese_tools.evaluation.enrolment import open_gallery
+        from caffe_siamese_tools.evaluation.gallery import Gallery
+
+        checked, embedder = from_mapping(EnrollOptions, options), self._embedder
+        source = PATH.read("gallery", gallery)
+        enrolled = open_gallery(source, self._reading(checked), embedder, checked.workers or count_cores())
+        return Gallery(enrolled.rows, enrolled.labels, embedder.card.normalize, embedder.digest)
+
+    def identify(self, gallery: Gallery | File, images: Iterable[GivenImage], **options: Any) -> list[Identification]:
+        """Who each image shows, or None for a stranger: `model.identify("staff", ["door.jpg"])[0].identity`."""
+        from caffe_siamese_tools.evaluation.gallery import Gallery
+
+        checked, embedder, probes = from_mapping(IdentifyOptions, options), self._embedder, given_images(images)
+        stored = _threshold_of(embedder.card)
+        rows = embedder.embed_all(probes, checked.workers or 1)
+        if not isinstance(gallery, Gallery):
+            gallery = self.enroll(gallery, **asdict(part_of(EnrollOptions, checked)))
+        if gallery.model != embedder.digest:
+            raise InputError("the gallery was enrolled by another model; enroll it with this one")
+        threshold, results = gallery.threshold(stored, checked.far), []
+        for image, row in enumerate(rows):
+            nearest = gallery.nearest(row, 1 + RUNNERS_UP)
+            identity, distance = nearest[0]
+            if distance <= threshold:
+                results.append(Identification(probes.name(image), identity, distance, threshold, nearest[1:]))
+            else:
+                results.append(Identification(probes.name(image), None, distance, threshold, nearest[:RUNNERS_UP]))
+        return results
 
     def evaluate(self, data: File, **options: Any) -> dict[str, Any]:
         """Verification and retrieval figures, as fractions: `model.evaluate("others", report="others.html")["eer"]`."""
@@ -106,36 +149,52 @@ class Model:
         from caffe_siamese_tools.run.seen import SeenImages, read_seen
 
         checked, embedder = from_mapping(EvaluateOptions, options), self._embedder
+        reading, workers = self._reading(checked), checked.workers or count_cores()
         if checked.report:
             self._check_output(Path(checked.report), checked.force)
-        opened = protocol.open_scored(PATH.read("data", data), checked.pairs, self._reading(checked))
+        opened = protocol.open_scored(PATH.read("data", data), checked.pairs, reading, bool(checked.gallery))
         seen = read_seen(self._folder) if self._folder else SeenImages()
-        embedded = protocol.embed_scored(opened, embedder, self._folder, seen, checked.workers or count_cores())
+        embedded = protocol.embed_scored(opened, embedder, self._folder, seen, workers)
         scored = protocol.for_evaluation(embedded, seen)
 
-        threshold = embedder.card.threshold.distance if embedder.card.threshold else None
-        curve = scores.curve_of(scored.dataset, scored.rows, threshold)
-        figures = scores.score(
-            scored.dataset,
-            scored.rows,
-            curve,
-            threshold=None if scored.seen.any() else threshold,
-            folds=scored.folds,
-            ways=checked.ways,
-            within_folders=checked.within_folders,
-        )
+        figures: dict[str, Any] = {"images": len(scored.dataset)}
+        curve, threshold = None, embedder.card.threshold.distance if embedder.card.threshold else None
+        if has_both_kinds(scored.dataset):  # probes may have one image for each identity
+            curve = scores.curve_of(scored.dataset, scored.rows, threshold)
+            figures = scores.score(
+                scored.dataset,
+                scored.rows,
+                curve,
+                threshold=None if scored.seen.any() else threshold,
+                folds=scored.folds,
+                ways=checked.ways,
+                within_folders=checked.within_folders,
+            )
+        if checked.gallery and isinstance(scored.dataset, LabelledSet):
+            from caffe_siamese_tools.evaluation.enrolment import open_gallery
+            from caffe_siamese_tools.evaluation.search import search_figures
+
+            enrolled = open_gallery(checked.gallery, reading, embedder, workers)
+            found = search_figures(scored.dataset, scored.rows, enrolled, embedder.card, checked.label_pattern)
+            figures.update(found, intervals={**figures.get("intervals", {}), **found["intervals"]})
         figures["seen_images"] = int(scored.seen.sum())
         figures["left_out_images"] = int(embedded.seen.sum()) - figures["seen_images"]
         if embedder.card.preprocessing.align:
             figures["nothing_found_in"] = embedded.without_subject
         if checked.report:
-            from caffe_siamese_tools.evaluation.report.page import render
-
-            training = {name: value for name, value in (self.metrics or {}).items() if name in ("history", "best_step")}
-            title = f"{self._path.name} on {scored.dataset.source}"
-            page = render(title, scored.dataset, scored.rows, curve, {**figures, **training}, embedder.card)
-            files.write(Path(checked.report), page)
+            self._write_report(Path(checked.report), scored, curve, figures)
         return figures
+
+    def _write_report(self, path: Path, scored: Scored, curve: Curve | None, figures: dict[str, Any]) -> None:
+        from caffe_siamese_tools.evaluation.report.page import render
+
+        training = {name: value for name, value in (self.metrics or {}).items() if name in ("history", "best_step")}
+        dataset, settings = scored.dataset, self.card.embedding_settings()
+        if self._folder and self._folder.record.exists():
+            settings = self._folder.read_record().chosen_settings()
+        settings = {"model": self._path, "data": f"{dataset.describe()} in {dataset.source}", **settings}
+        title = f"{self._path.name} on {dataset.source}"
+        files.write(path, render(title, dataset, scored.rows, curve, {**figures, **training}, self.card, settings))
 
     def calibrate(self, data: File, **options: Any) -> dict[str, float]:
         """Choose the threshold anew, for this model and in its run. Returns it, with its error rates on `data`.
@@ -157,7 +216,7 @@ class Model:
                 protocol.embed_scored(opened, embedder, folder, seen, checked.workers or count_cores())
             )
             curve = scores.curve_of(scored.dataset, scored.rows)
-            threshold = scores.choose_threshold(curve, checked.far)
+            threshold = scores.choose_threshold(scored.dataset, scored.rows, curve, checked.far)
             files.write(folder.seen_images, replace(seen, calibrated=scored.fingerprints).content())
             folder.store_far(checked.far)
             files.write(folder.card, replace(ModelCard.read(folder.card), threshold=threshold).text())

@@ -63,7 +63,20 @@ class ScoreOptions(WorkerOptions, ReadOptions):
 class EvaluateOptions(OutputOptions, ScoreOptions):
     ways: int = option(integer(2, 1000), 20, "of a one-shot trial", metavar="N")
     within_folders: bool = option(FLAG, False, "a trial's identities share a parent folder")
+    gallery: str | None = option(
+        PATH, None, "search this for each image: data, or a file of 'embed'", metavar="GALLERY"
+    )
     report: str | None = option(PATH, None, "write a report too", metavar="FILE.html")
+
+
+@dataclass(frozen=True)
+class EnrollOptions(WorkerOptions, ReadOptions):
+    pass
+
+
+@dataclass(frozen=True)
+class IdentifyOptions(EnrollOptions):
+    far: float | None = option(FAR, None, "the share of strangers that may be named (default: as 'compare' accepts)")
 
 
 @dataclass(frozen=True)

@@ -30,6 +30,8 @@ def _print_figures(figures: dict[str, Any], as_json: bool) -> None:
     from caffe_siamese_tools.evaluation.table import table_text
 
     print(json.dumps(figures, indent=2) if as_json else table_text(figures))
+    if as_json and "warning" in figures:
+        _say(f"warning: {figures['warning']}")
 
 
 def _train(data: str, out: str, options: dict[str, Any]) -> siamese.Model | None:
@@ -98,6 +100,21 @@ def compare(run: str, a: str, b: str, as_json: bool = False, **options: Any) -> 
     verdict = "same" if result.same else "different"
     line = f"distance {result.distance:.4f}, threshold {result.threshold:.4f}: {verdict}"
     print(json.dumps({**result._asdict(), "verdict": verdict}) if as_json else line)
+
+
+def identify(run: str, gallery: str, images: list[str], as_json: bool = False, **options: Any) -> None:
+    from caffe_siamese_tools.system.messages import printable
+
+    results = _load(run, options).identify(gallery, images, **options)
+    if as_json:
+        records = [{**each._asdict(), "runners_up": [other._asdict() for other in each.runners_up]} for each in results]
+        print(json.dumps(records, indent=2))
+        return
+    for image, identity, distance, threshold, runners_up in results:
+        others = ", ".join(f"{name} {its:.4f}" for name, its in runners_up)
+        answer, word = ("unknown", "nearest") if identity is None else (identity, "then")
+        line = f"{image}: {answer}, distance {distance:.4f}, threshold {threshold:.4f}"
+        print(printable(f"{line}; {word} {others}" if others else line))
 
 
 def export(run: str, out: str, **options: Any) -> None:

@@ -115,7 +115,13 @@ def _build_parser() -> argparse.ArgumentParser:
     _add_run(compare)
     compare.add_argument("a", metavar="A", help="an image")
     compare.add_argument("b", metavar="B", help="another")
-    for each in (demo, train, evaluate, calibrate, compare):
+
+    identify = add(commands.identify, "say who each image shows, of those in a gallery")
+    _add_run(identify)
+    identify.add_argument("gallery", metavar="GALLERY", help="labelled data, or the file that 'embed' wrote")
+    identify.add_argument("images", metavar="IMAGE", nargs="+")
+    _add_options(identify, api.IdentifyOptions)
+    for each in (demo, train, evaluate, calibrate, compare, identify):
         _add_json(each)
 
     export = add(commands.export, "write an ONNX model that needs neither this plugin nor Caffe")

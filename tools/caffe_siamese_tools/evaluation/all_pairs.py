@@ -23,7 +23,7 @@ _CELLS = 2**18
 def all_pairs_curve(rows: np.ndarray, labels: np.ndarray, threshold: float | None = None) -> Curve:
     """The rates at `threshold` come out exact. Two images that both have NO_IDENTITY are no pair."""
     reach = 2.001 * float(np.linalg.norm(rows - rows.mean(axis=0), axis=1).max()) or 1.0
-    sample = np.sort(pair_distances(rows, *_same_pairs(labels)))
+    sample = np.sort(pair_distances(rows, *same_pairs(labels)))
     quantiles = sample[:: max(1, len(sample) // QUANTILES)]
     below = np.nextafter(quantiles, np.float32(0))
     mark = np.float32(max(threshold or 0, 0))
@@ -45,7 +45,7 @@ def all_pairs_curve(rows: np.ndarray, labels: np.ndarray, threshold: float | Non
     return Curve(lowest[used], edges[used], counts[used, 1], counts[used, 0])
 
 
-def _same_pairs(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def same_pairs(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """All same pairs or, if there are more than SAMPLE, that many at random."""
     order = np.argsort(labels, kind="stable")[np.count_nonzero(labels == NO_IDENTITY) :]
     later = np.bincount(labels[order]).cumsum()[labels[order]] - np.arange(len(order)) - 1  # partners of each image

@@ -32,6 +32,7 @@ class Opened(NamedTuple):
     places: list[str]  # the paths that it was named by
     folds: np.ndarray | None = None  # of each listed pair
     folders: Folders | None = None  # if each side of a pair is a folder of images
+    needs_pairs: bool = True
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,13 @@ class Scored:
     trained_on: np.ndarray
     seen: np.ndarray  # in training, validation or calibration
     without_subject: list[str]  # the names of the images that were left out, as the alignment found nothing in them
+    needs_pairs: bool
+
+    def is_enough(self, part: Dataset) -> bool:
+        return has_both_kinds(part) if self.needs_pairs else len(part) > 0
+
+    def checked(self, part: Dataset) -> Dataset:
+        return part if self.is_enough(part) else require_both_kinds(part)
 
     def with_dataset(self, part: Dataset) -> Scored:
         """Just a `part` of the data."""
@@ -59,13 +67,20 @@ class Scored:
         """Listed pairs stay in their folds."""
         if keep.all():
             return self
-        part = self.with_dataset(require_both_kinds(self.dataset.with_images(keep)))
+        part = self.with_dataset(self.checked(self.dataset.with_images(keep)))
         if isinstance(self.dataset, PairSet) and self.folds is not None:
             return replace(part, folds=self.folds[keep[self.dataset.pairs[:, :2]].all(axis=1)])
         return part
 
 
-def open_scored(data: str, pairs: str | None, options: ReadOptions) -> Opened:
+def open_scored(data: str, pairs: str | None, options: ReadOptions, as_probes: bool = False) -> Opened:
+    """Probes for a gallery need identities, but no pairs among themselves."""
+    if as_probes:
+        probes = open_dataset(data, options, "test")
+        if pairs or not isinstance(probes, LabelledSet):
+            raise InputError(f"{pairs or data}: --gallery wants probes with identities, to know the right answers")
+        refuse_unmarked_forgeries(probes, options.forgery_suffix)
+        return Opened(probes, [probes.source], needs_pairs=False)
     if pairs:
         root = options.root or data
         listed = read_pairs(pairs, root, options)
@@ -100,13 +115,15 @@ def embed_scored(
     if was_chosen_on(embedder.card.threshold, dataset, opened.places):
         is_seen[:] = True
     left_out = names_without_subject(images, subjects)
-    scored = Scored(dataset, rows, opened.folds, fingerprints[subjects > 0], trained_on, is_seen, left_out)
+    scored = Scored(
+        dataset, rows, opened.folds, fingerprints[subjects > 0], trained_on, is_seen, left_out, opened.needs_pairs
+    )
     scored = scored.with_images(usable)
     dataset, rows = scored.dataset, scored.rows
     if isinstance(dataset, LabelledSet):
         single = once_per_identity(dataset, scored.fingerprints)
         say(*single.notes[len(dataset.notes) :])
-        return scored.with_dataset(require_both_kinds(single))
+        return scored.with_dataset(scored.checked(single))
     refuse_reversed_flags(dataset, lambda items: rows[np.searchsorted(dataset.items, items)])
     return scored
 
@@ -114,7 +131,7 @@ def embed_scored(
 def _new_part(scored: Scored) -> Scored | None:
     """The images that the run has never seen, if they are enough to give both kinds of pair."""
     part = scored.dataset.with_images(~scored.seen)
-    if not has_both_kinds(part):
+    if not scored.is_enough(part):
         return None
     seen = counted(int(scored.seen.sum()), "image")
     say(f"left out {seen} that the model was trained, validated or calibrated on; that leaves {part.describe()}")

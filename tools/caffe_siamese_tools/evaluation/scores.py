@@ -7,13 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from caffe_siamese.data.dataset import NO_IDENTITY, Dataset, LabelledSet, PairSet, has_both_kinds
+from caffe_siamese.data.dataset import NO_IDENTITY, Dataset, LabelledSet, PairSet, has_both_kinds, lacking
 from caffe_siamese.data.forgeries import skilled_pairs
 from caffe_siamese.errors import InputError
 from caffe_siamese_tools.evaluation import retrieval
 from caffe_siamese_tools.evaluation.all_pairs import all_pairs_curve
 from caffe_siamese_tools.evaluation.curve import Curve
 from caffe_siamese_tools.evaluation.distances import pair_distances
+from caffe_siamese_tools.evaluation.impostors import tail_of
+from caffe_siamese_tools.evaluation.intervals import pair_intervals
+from caffe_siamese_tools.evaluation.sampled_pairs import sample_pairs
 from caffe_siamese_tools.run.card import Threshold
 
 FALSE_ACCEPT_RATES = ("1e-1", "1e-2", "1e-3", "1e-4", "1e-5", "1e-6")
@@ -33,10 +36,26 @@ def curve_of(dataset: Dataset, rows: np.ndarray, threshold: float | None = None)
     return Curve.of_pairs(pair_distances(rows, dataset.pairs[:, 0], dataset.pairs[:, 1]), dataset.pairs[:, 2])
 
 
-def choose_threshold(curve: Curve, far: float | None) -> Threshold:
+def lacks(curve: Curve) -> str | None:
+    """What more is needed, if the curve supports no figure and no threshold."""
+    return lacking(int(curve.same.sum()), int(curve.different.sum()))
+
+
+def is_supported(curve: Curve) -> bool:
+    return lacks(curve) is None
+
+
+def choose_threshold(dataset: Dataset, rows: np.ndarray, curve: Curve, far: float | None) -> Threshold:
+    """`curve` is that of `curve_of`."""
+    if problem := lacks(curve):
+        raise InputError(f"{dataset.source}: {problem}")
     if far is not None and not curve.can_measure(far):
         raise InputError(f"--far {far:g} is too small to measure on {curve.different.sum():,} different pairs")
-    return Threshold(curve.threshold(far), far)
+    distance, strangers = curve.threshold(far), curve
+    if isinstance(dataset, LabelledSet) and skilled_pairs(dataset) and len(dataset.identities) > 1:
+        strangers = curve_of(dataset.without_forgeries(), rows[~dataset.is_forgery()])  # a search meets other writers
+    tail = tail_of(strangers.threshold, int(strangers.different.sum()))
+    return Threshold(distance, far, curve.rates_at(distance)[0], tail)
 
 
 def cross_validate(distances: np.ndarray, same: np.ndarray, folds: np.ndarray) -> dict[str, Any]:
@@ -49,6 +68,24 @@ def cross_validate(distances: np.ndarray, same: np.ndarray, folds: np.ndarray) -
     spread = float(np.std(accuracies, ddof=1))
     error = spread / len(accuracies) ** 0.5
     return {"mean": float(np.mean(accuracies)), "std": spread, "standard_error": error, "accuracies": accuracies}
+
+
+def curve_figures(curve: Curve, threshold: float | None) -> dict[str, Any]:
+    """With too few pairs, each figure is None."""
+    figures: dict[str, Any] = {"same_pairs": int(curve.same.sum()), "different_pairs": int(curve.different.sum())}
+    if problem := lacks(curve):
+        unknown = dict.fromkeys(("auc", "eer", "best_accuracy", "error_bound"))
+        return {**figures, **unknown, "tar_at_far": dict.fromkeys(FALSE_ACCEPT_RATES), "too_little_data": problem}
+    figures.update(
+        auc=curve.auc(),
+        eer=curve.equal_error_rate(),
+        best_accuracy=curve.best_accuracy(),
+        tar_at_far={name: curve.true_accept_rate(float(name)) for name in FALSE_ACCEPT_RATES},
+        error_bound=curve.error_bound,
+    )
+    if threshold is not None:
+        figures["at_threshold"] = dict(zip(("threshold", "far", "frr"), (threshold, *curve.rates_at(threshold))))
+    return figures
 
 
 def score(
@@ -65,26 +102,18 @@ def score(
 
     Skilled forgeries are scored apart. In the other figures the impostors are other writers: random forgeries.
     """
-    if isinstance(dataset, LabelledSet) and (skilled := skilled_pairs(dataset)):
-        forgeries = score(skilled, rows, curve, threshold=threshold)
+    figures = {"images": len(dataset), **curve_figures(curve, threshold)}
+    if is_supported(curve):
+        figures["intervals"] = pair_intervals(sample_pairs(dataset, rows), figures)
+    if isinstance(dataset, LabelledSet) and skilled_pairs(dataset):
         genuine, rows = dataset.without_forgeries(), rows[~dataset.is_forgery()]
         if not has_both_kinds(genuine):  # one writer alone
-            return {**forgeries, "forgeries": forgeries}
+            return {**figures, "forgeries": figures}
         curve = curve_of(genuine, rows, threshold)
         others = score(genuine, rows, curve, threshold=threshold, ways=ways, within_folders=within_folders)
-        return {**others, "images": len(dataset), "forgeries": forgeries}
-    figures: dict[str, Any] = {
-        "images": len(dataset),
-        "same_pairs": int(curve.same.sum()),
-        "different_pairs": int(curve.different.sum()),
-        "auc": curve.auc(),
-        "eer": curve.equal_error_rate(),
-        "best_accuracy": curve.best_accuracy(),
-        "tar_at_far": {name: curve.true_accept_rate(float(name)) for name in FALSE_ACCEPT_RATES},
-        "error_bound": curve.error_bound,
-    }
-    if threshold is not None:
-        figures["at_threshold"] = dict(zip(("threshold", "far", "frr"), (threshold, *curve.rates_at(threshold))))
+        return {**others, "images": len(dataset), "forgeries": figures}
+    if not is_supported(curve):
+        return figures
     if isinstance(dataset, PairSet) and folds is not None and folds.any():
         a, b, same = dataset.pairs.T
         figures["folds"] = cross_validate(pair_distances(rows, a, b), same, folds)

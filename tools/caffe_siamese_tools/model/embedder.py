@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
 import time
+from dataclasses import asdict, replace
+from functools import cached_property
 from typing import Iterator, NamedTuple
 
 import numpy as np
@@ -10,6 +14,7 @@ import numpy as np
 from caffe_siamese.data.alignments import subject_notes
 from caffe_siamese.data.dataset import ImageSet
 from caffe_siamese.data.fingerprints import FINGERPRINT, fingerprint
+from caffe_siamese.data.preprocessing import Preprocessing
 from caffe_siamese.errors import InputError
 from caffe_siamese.system import progress_bar
 from caffe_siamese_tools.nets import weights
@@ -48,6 +53,19 @@ class Embedder:
         self.deployed = self._quickest = on_device(gpu, build)
         self._fast_net: FastNet | None = None
         self._seconds_in_net = 0.0
+
+    @cached_property
+    def digest(self) -> str:
+        """Stands for all that decides an embedding. Files of embeddings store it, so it must stay as it is."""
+        usual = asdict(replace(Preprocessing(1, 1, 1), resize="", decode=""))
+        settings = {name: value for name, value in self.card.embedding_settings().items() if value != usual.get(name)}
+        for name in "bit_depth", "decode":  # they say how to read a kind of file, and may be given for each command
+            settings.pop(name, None)
+        digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode())
+        for arrays in on_device(self.gpu, lambda: weights.weights_of(self.deployed.net)).values():
+            for array in arrays:
+                digest.update(array.data)
+        return digest.hexdigest()
 
     def embed(self, images: ImageSet, workers: int = 1) -> Embedded:
         """Several `workers` are forked processes; they start only if there is work enough."""

@@ -16,6 +16,8 @@ from caffe_siamese_tools.run.records import read_record, record_text
 class Threshold:
     distance: float = option(number())  # a pair at most this far apart is "same"
     far: float | None = option(number(0, 1), None)  # the false-accept rate it was set for; None for equal error
+    false_accepts: float | None = option(number(0, 1), None)  # the rate that it gave, on the data that chose it
+    impostors: Sequence[float] = option(several(number(0)), ())  # for searches: see `evaluation/impostors.py`
     chosen_on: Sequence[str] = option(several(TEXT), ())  # only in format 1: see `seen.py`
 
 

@@ -44,6 +44,15 @@ class Record:
     def text(self) -> str:
         return record_text({"given": asdict(self.given), "chosen": self.chosen})
 
+    def chosen_settings(self) -> dict[str, str]:
+        """Those that are in use, by the names of their options."""
+        chosen = from_mapping(TrainOptions, self.chosen)
+        values = {
+            flag_of(field): getattr(chosen, field.name) for field in fields(TrainOptions) if field.metadata["help"]
+        }
+        values["--no-normalize"] = not chosen.normalize
+        return {flag: _typed(value) for flag, value in values.items() if value is not False and value not in (None, ())}
+
     def changes(self, options: TrainOptions) -> list[str]:
         """How `options` ask for another run. To state what was chosen anyway is no change."""
         chosen, changes = from_mapping(TrainOptions, self.chosen), []
@@ -53,6 +62,12 @@ class Record:
                 name = "DATA" if field.name == "data" else flag_of(field)
                 changes.append(f"{name} was {_shown(was)}, is now {_shown(now)}")
         return changes
+
+
+def _typed(value: object) -> str:
+    if isinstance(value, tuple):
+        return ", ".join(map(_typed, value))
+    return "yes" if value is True else f"{value:g}" if isinstance(value, float) else str(value)
 
 
 def _shown(value: object) -> object:
@@ -194,6 +209,8 @@ class RunFolder:
         given = from_mapping(TrainOptions, record["given"])
         if record["format"] < 3 and not given.mirror:  # it could only be turned on, so false stood for "not given"
             given = replace(given, mirror=None)
+        if record["format"] < 3 and given.holdout == 0.1:  # and this was the default
+            given = replace(given, holdout=None)
         return Record(given, record["chosen"])
 
     def load_face_detector(self) -> None:

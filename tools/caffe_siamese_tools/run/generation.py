@@ -92,7 +92,7 @@ def new_run(options: TrainOptions) -> NewRun:
 
     trained = data.training.fingerprints if schedule.iterations else no_fingerprints()
     return NewRun(
-        Record(options, {**asdict(options), **settings.by_option()}),
+        Record(options, {**asdict(options), **settings.by_option(), "holdout": reading[0].holdout or options.holdout}),
         _definition(start.tower, settings, options, data, reading),
         data,
         start.weights,

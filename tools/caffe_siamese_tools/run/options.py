@@ -64,7 +64,7 @@ class TrainOptions(ReadOptions, ImageOptions):
 
     data: str = option(PATH, "")
     test: str | None = option(PATH, None, "data to validate on (default: hold some of DATA out)", metavar="DATA")
-    holdout: float = option(number(0.001, 0.5), 0.1, "share of DATA to hold out, without --test")
+    holdout: float | None = option(number(0.001, 0.5), None, "share of DATA to hold out, without --test")
 
     layout: str | None = option(
         choice(*LAYOUTS),

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from caffe_siamese.data.dataset import Dataset, LabelledSet, PairSet, has_both_kinds, require_both_kinds
+from caffe_siamese.data.dataset import Dataset, LabelledSet, PairSet, has_both_kinds, lacking, require_both_kinds
 from caffe_siamese.data.folders import split_parts
 from caffe_siamese.data.forgeries import refuse_unmarked_forgeries
 from caffe_siamese.data.formats import open_dataset
-from caffe_siamese.data.holdout import hold_out
+from caffe_siamese.data.holdout import ENOUGH_IDENTITIES, hold_out
 from caffe_siamese.data.labels import refuse_catch_all
 from caffe_siamese.data.options import ReadOptions
 from caffe_siamese.data.preprocessing import Resizing
@@ -21,6 +21,9 @@ from caffe_siamese.errors import InputError
 from caffe_siamese.options import part_of
 from caffe_siamese_tools.run.data import RunData, unseen_by_start
 from caffe_siamese_tools.run.options import TrainOptions
+
+_USUAL_SHARE, _LARGEST_SHARE = 0.1, 0.27
+_HELD_IDENTITIES, _HELD_IMAGES = 8, 100  # what a larger share aims at
 
 
 class Sources(NamedTuple):
@@ -63,9 +66,11 @@ def split(
         notes += [*whole.dataset.notes, f"choosing a threshold on {whole.dataset.describe()}"]
         return RunData(whole, whole), (reading, reading)
     if sources.validation is None:
-        training_part, validation_part, kind = hold_out(each_once(training).dataset, options.holdout)
+        dataset = each_once(training).dataset
+        share = options.holdout or _share_to_hold_out(dataset)
+        training_part, validation_part, kind = hold_out(dataset, share)
         data = RunData(Selection(training_part, training.cache), Selection(validation_part, training.cache))
-        train_reading = test_reading = replace(reading, holdout=options.holdout)
+        train_reading = test_reading = replace(reading, holdout=share)
         validation_notes = [f"held out {validation_part.describe()}: {kind}"]
     else:
         validation = checked(sources.validation)
@@ -82,10 +87,20 @@ def split(
     return data, (train_reading, test_reading)
 
 
+def _share_to_hold_out(dataset: Dataset) -> float:
+    """A tenth; but more of small data, or its threshold would not carry over to other identities."""
+    held, available = _HELD_IMAGES, len(dataset)
+    if isinstance(dataset, LabelledSet) and (identities := int((dataset.sizes() > 1).sum())) >= ENOUGH_IDENTITIES:
+        held, available = _HELD_IDENTITIES, identities
+    return round(min(max(held / available, _USUAL_SHARE), _LARGEST_SHARE), 3)
+
+
 def check_validation(data: RunData, pretrained_on: np.ndarray, far: float | None, notes: list[str]) -> None:
     unseen = unseen_by_start(data.validation, pretrained_on).dataset
     if len(unseen) < len(data.validation.dataset):
         notes.append(f"of those, only {unseen.describe()} count: the starting weights were trained on the others")
-    different = unseen.count_pairs()[1]
+    same, different = unseen.count_pairs()
+    if problem := lacking(same, different):
+        notes.append(f"too little is left to validate on: {problem}")
     if far and far * different < 1:
         raise InputError(f"--far {far:g} is too small to measure on {different:,} different validation pairs")

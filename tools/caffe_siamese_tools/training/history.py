@@ -41,13 +41,13 @@ class History:
             return 0
         return self.validation[-1]["step"] - min(self.validation, key=lambda point: point["eer"])["step"]
 
-    def describe(self) -> str:
+    def describe(self, with_error: bool) -> str:
         """The latest figures."""
         parts = []
         if self.training:
             for name, digits in ("loss", 3), ("same", 2), ("different", 2):
                 if (value := self.training[-1][name]) is not None:
                     parts.append(f"{name} {value:.{digits}f}")
-        if self.validation:
+        if self.validation and with_error:
             parts.append(f"validation error {self.validation[-1]['eer']:.2%}")
         return ", ".join(parts)

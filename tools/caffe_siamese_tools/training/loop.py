@@ -9,14 +9,15 @@ from typing import Any, Callable
 
 import numpy as np
 
+from caffe_siamese.data.dataset import Dataset, lacking
 from caffe_siamese.errors import InputError
 from caffe_siamese.workers import WorkerGroup
 from caffe_siamese_tools.evaluation import scores
 from caffe_siamese_tools.evaluation.curve import Curve
 from caffe_siamese_tools.nets import weights
+from caffe_siamese_tools.run.card import Threshold
 from caffe_siamese_tools.run.data import read_by, unseen_by_start
 from caffe_siamese_tools.run.folder import RunFolder
-from caffe_siamese_tools.run.records import record_text
 from caffe_siamese_tools.run.seen import stored_seen
 from caffe_siamese_tools.system import files
 from caffe_siamese_tools.system.processes import Stopped
@@ -24,6 +25,7 @@ from caffe_siamese_tools.training import snapshots
 from caffe_siamese_tools.training.health import Gauge, Health, collapse
 from caffe_siamese_tools.training.pace import Forecast, Pace
 from caffe_siamese_tools.training.reporting import Reporter
+from caffe_siamese_tools.training.results import write_results
 from caffe_siamese_tools.training.solver import Solver
 from caffe_siamese_tools.training.validation import Validation
 
@@ -53,6 +55,7 @@ class TrainingLoop:
         self._gauge = Gauge(solver.net, definition.train.parsed, workers)
         self._history = snapshots.restore(folder, solver, self._say)
         validated = len(self._validation.sample)
+        self._shows_errors = not lacking(*scores.deciding_pairs(self._validation.sample).count_pairs())
         if not self._history.validation:
             self._history.tolerance = 1 / validated  # about what one image more or less would change
         length_is_ours = record.given.iterations is None and solver.last_step == record.chosen["iterations"]
@@ -116,7 +119,7 @@ class TrainingLoop:
                 self._history.add_readings(solver.steps, readings)
                 readings.clear()
             if validating or time.monotonic() - reported_at > PROGRESS_SECONDS:
-                self._tell("progress", solver.steps, self._history.describe(), validating)
+                self._tell("progress", solver.steps, self._history.describe(self._shows_errors), validating)
                 reported_at = time.monotonic()
             stop = int(self._workers.gather(np.array([stop_signal()]))[0].max())
             if validating or stop or time.monotonic() - saved_at > SNAPSHOT_SECONDS:
@@ -136,7 +139,8 @@ class TrainingLoop:
         rows = self._validation.embed(net, self._validation.sample)
         if np.isfinite(rows).all() and (rows != rows[0]).any():
             self._record(net, rows)
-            self._say(f"before training: {self._history.describe()}")
+            if self._shows_errors:
+                self._say(f"before training: {self._history.describe(with_error=True)}")
 
     def _validate(self) -> None:
         net, steps = self._solver.averaged_net(), self._solver.steps
@@ -162,19 +166,20 @@ class TrainingLoop:
             content = weights.serialize(net, folder=self._folder.scratch)
             self._store_threshold(None)  # or a crash could leave the old threshold with the new weights
             files.write(self._folder.weights, content)
-            self._store_threshold(curve)
+            self._store_threshold(self._choose_threshold(self._validation.sample, rows, curve))
 
-    def _store_threshold(self, curve: Curve | None) -> None:
-        threshold = None
-        if curve and (self._far is None or curve.can_measure(self._far)):  # a sample may be too small for the rate
-            threshold = scores.choose_threshold(curve, self._far)
+    def _choose_threshold(self, dataset: Dataset, rows: np.ndarray, curve: Curve) -> Threshold | None:
+        """None if the data is too small for any, or for the rate that is wanted."""
+        if scores.is_supported(curve) and (self._far is None or curve.can_measure(self._far)):
+            return scores.choose_threshold(dataset, rows, curve, self._far)
+        return None
+
+    def _store_threshold(self, threshold: Threshold | None) -> None:
         self._card = replace(self._card, threshold=threshold)
         files.write(self._folder.card, self._card.text())
 
     def _finish(self) -> None:
         """Score the best model on all the validation data, and write the threshold, report and figures."""
-        from caffe_siamese_tools.evaluation.report.page import render
-
         folder, net, dataset = self._folder, self._solver.deploy, self._validation.whole
         with self._workers.together():
             pass  # wait until the first worker has written the model
@@ -185,13 +190,7 @@ class TrainingLoop:
         if not self._is_first:
             return
         curve = scores.curve_of(dataset, rows)
-        self._store_threshold(curve)
-        threshold = self._card.threshold
-        if threshold is None:
+        self._store_threshold(self._choose_threshold(dataset, rows, curve))
+        if self._card.threshold is None and scores.is_supported(curve):
             self._say(f"the validation data is too small for a false-accept rate of {self._far:g}; calibrate again")
-        figures = scores.score(dataset, rows, curve)
-        figures.update(threshold=threshold and threshold.distance, best_step=self._history.best_step())
-        figures["planned_steps"] = self._solver.last_step
-        figures["history"] = {"training": self._history.training, "validation": self._history.validation}
-        files.write(folder.report, render(f"{folder.path.name}: validation", dataset, rows, curve, figures, self._card))
-        files.write(folder.metrics, record_text(figures))
+        write_results(folder, self._card, self._validation, rows, curve, self._history, self._solver.last_step)

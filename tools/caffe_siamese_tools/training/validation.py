@@ -23,7 +23,7 @@ class Validation:
         self.whole = self.sample = data.dataset
         if len(self.whole) > 2 * MOST_HELD_IMAGES:
             self.sample = hold_out(self.whole, 0.5).validation
-        self._cache, self._card, self._workers = data.cache, definition.card, workers
+        self.take, self._card, self._workers = data.cache.take, definition.card, workers
         self._fast_net = None if on_gpu else FastNet(definition.deploy.parsed, self._card.feature)
 
     def embed(self, net: Any, part: Dataset) -> np.ndarray:
@@ -33,5 +33,5 @@ class Validation:
             net = self._fast_net.net
         card = self._card
         deployed = DeployNet(net, card.preprocessing, card.feature, card.normalize, on_gpu=not self._fast_net)
-        rows = deployed.embed(self._cache.take, part.items[self._workers.share(len(part))])
+        rows = deployed.embed(self.take, part.items[self._workers.share(len(part))])
         return self._workers.gather(rows)[0]
