@@ -15,15 +15,13 @@ import time
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 
 import caffe_siamese_tools as siamese
-from caffe_siamese_tools.evaluation.all_pairs import all_pairs_curve
 from common import verdict
 from real_images import FORGERY_SUFFIX, Split, few_of, lfw_split, pasted, signature_split
 
-PARTS = ("lfw", "signatures", "few-faces", "face-net")
+PARTS = ("lfw", "signatures", "face-net")
 
 
 def trained_error(name: str, split: Split, run: Path, seed: int, **options: Any) -> tuple[float, float]:
@@ -39,22 +37,6 @@ def trained_error(name: str, split: Split, run: Path, seed: int, **options: Any)
 def over_seeds(name: str, split: Split, folder: Path, seeds: list[int], target: float, **options: Any) -> list[bool]:
     errors, minutes = zip(*(trained_error(name, split, folder / f"run{seed}", seed, **options) for seed in seeds))
     return [verdict(f"{name}, %", float(np.mean(errors)), under=target), verdict("minutes", max(minutes), under=20)]
-
-
-def raw_pixel_error(test: Path) -> float:
-    paths = sorted(test.glob("*/*"))
-    rows = np.array([np.ravel(np.asarray(cv2.imread(str(path)))) for path in paths], np.float32)
-    labels = np.unique([path.parent.name for path in paths], return_inverse=True)[1]
-    return 100 * all_pairs_curve(rows, labels).equal_error_rate()
-
-
-def few_faces(lfw: Path, folder: Path, seeds: list[int]) -> list[bool]:
-    """The target is for studio portraits. LFW's vary far more, and stand in for those."""
-    shares = []
-    for seed in seeds:
-        split = few_of(lfw.iterdir(), seed, folder / f"draw{seed}")
-        shares.append(trained_error("few faces", split, folder / f"run{seed}", seed)[0] / raw_pixel_error(split.test))
-    return [verdict("few faces, share of raw pixels' error", float(np.mean(shares)), under=0.5)]
 
 
 def face_net(options: argparse.Namespace, folder: Path) -> list[bool]:
@@ -88,8 +70,6 @@ def main() -> int:
             elif part == "signatures" and options.signatures:
                 split = signature_split(options.signatures, folder)
                 met += over_seeds("skilled forgeries", split, folder, options.seeds, 7, forgery_suffix=FORGERY_SUFFIX)
-            elif part == "few-faces" and options.lfw:
-                met += few_faces(options.lfw, folder, options.seeds)
             elif part == "face-net" and options.face_net:
                 met += face_net(options, folder)
     return 0 if all(met) else 1

@@ -8,6 +8,8 @@ from typing import Iterable, NamedTuple
 import cv2
 import numpy as np
 
+from caffe_siamese_tools.evaluation.all_pairs import all_pairs_curve
+
 FORGERY_SUFFIX = "_forg"
 FIRST_TEST_WRITER = 49
 
@@ -79,3 +81,12 @@ def pasted(lfw: Path, pairs: Path, target: Path) -> Path:
             (target / name).mkdir(parents=True, exist_ok=True)
             cv2.imwrite(str(target / relative), picture)
     return target
+
+
+def raw_pixel_error(test: Path) -> float:
+    """The equal error rate of comparing the files' pixels as they are."""
+    paths = sorted(test.glob("*/*"))
+    rows = np.array([np.ravel(np.asarray(cv2.imread(str(path)))) for path in paths], np.float32)
+    return all_pairs_curve(
+        rows, np.unique([path.parent.name for path in paths], return_inverse=True)[1]
+    ).equal_error_rate()

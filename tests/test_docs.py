@@ -26,6 +26,7 @@ RESULTS = {  # what each command prints once it has done its work
     "embed": r"64 values per image, for 72 images",
     "evaluate": FIGURES,
     "export": r"onnxruntime agrees with Caffe",
+    "identify": r"a.jpg: \w+, distance [\d.]+, threshold",
     "generate": r"caffe train --solver /\S+/solver.prototxt",
     "train": FIGURES,
 }

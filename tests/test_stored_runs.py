@@ -1,4 +1,4 @@
-"""Runs of format 1 open whole. The release that had this format writes them, from this repository's history."""
+"""Runs of earlier formats open whole. The releases that had those write them, from this repository's history."""
 
 import json
 import os
@@ -13,17 +13,20 @@ import pytest
 import caffe_siamese_tools as siamese
 from support import COMMAND, ROOT, cli, edit, refusal, run, write_identities
 from support_images import by_pillow, ink, strokes
-from support_training import STEPS, arguments, last_weights
+from support_training import STEPS, arguments, assert_same_result, last_weights
 
 pytestmark = pytest.mark.checkout
-FORMAT_1 = "6d34880"
+FORMAT_1, FORMAT_2 = "6d34880", "38ffdc9"
 
 
 @pytest.fixture(scope="module")
 def release(tmp_path_factory):
+    return release_of(FORMAT_1, tmp_path_factory.mktemp("release"))
+
+
+def release_of(commit, folder):
     """The environment in which `COMMAND` is that release."""
-    folder = tmp_path_factory.mktemp("release")
-    run("git", "-C", ROOT, "archive", "--output", folder / "code.tar", FORMAT_1, "python_layers", "tools")
+    run("git", "-C", ROOT, "archive", "--output", folder / "code.tar", commit, "python_layers", "tools")
     run("tar", "-xf", "code.tar", cwd=folder)
     return {"PYTHONPATH": f"{folder}/python_layers:{folder}/tools"}
 
@@ -133,3 +136,19 @@ def test_a_run_on_all_parts_of_a_split_knows_that_it_saw_them(release, tmp_path)
         write_identities(tmp_path / "data" / part, 4, 6, seed=seed)
     run(*COMMAND, *arguments(tmp_path / "data", tmp_path / "run", "--iterations", 2), env=release)
     assert "trained on this" in refusal("calibrate", tmp_path / "run", tmp_path / "data")
+
+
+def test_a_run_of_format_2_resumes_to_the_same_model_and_identifies(faces, strangers, tmp_path):
+    release = release_of(FORMAT_2, tmp_path)
+    whole, stopped = (arguments(faces, tmp_path / name, "--iterations", STEPS) for name in ("whole", "stopped"))
+    run(*COMMAND, *whole, env=release)
+    stop_early(release, stopped, tmp_path / "stopped")
+    assert json.loads((tmp_path / "stopped/run.json").read_text())["format"] == 2
+    assert "resuming from step" in cli(*stopped).stderr and "already trained" in cli(*whole).stderr
+    assert_same_result(tmp_path / "stopped", tmp_path / "whole")
+
+    then = json.loads(run(*COMMAND, "evaluate", tmp_path / "whole", strangers, "--json", env=release).stdout)
+    model = siamese.load(tmp_path / "whole")
+    now = model.evaluate(strangers, report=tmp_path / "report.html")
+    assert {key: now[key] for key in then} == then
+    assert model.identify(strangers, [strangers / "person2/00.png"], far=0.3)[0].identity == "person2"
