@@ -64,10 +64,8 @@ def on_lfw(options: argparse.Namespace, folder: Path) -> list[bool]:
     met = []
     for far in (usual_far(stored), 0.1):
         for people in (10, 100, 1000):
-            named, identified, loosely_named, _ = strangers_named(rows, labels, stored, people, far)
-            print(
-                f"{people} enrolled: {identified:.1%} identified; at compare's threshold {loosely_named:.1%} of strangers named"
-            )
+            named, identified, loose, _ = strangers_named(rows, labels, stored, people, far)
+            print(f"{people}: {identified:.1%} identified; compare's threshold names {loose:.1%} of strangers")
             met.append(verdict(f"  strangers named, as a share of the {far:.1%} intended", named / far, under=1.5))
     return met
 

@@ -51,7 +51,7 @@ def write_forms(folder, images, labels):
 @settings(max_examples=8)
 @given(st.lists(st.integers(-1, 4), max_size=12), st.integers(0, 99))
 def test_every_form_gives_the_figures_of_a_plain_loop(model, scratch, more_labels, seed):
-    labels, rng = [0, 0, 1, *more_labels], np.random.default_rng(seed)
+    labels, rng = [0, 0, 0, 0, 0, 1, 1, *more_labels], np.random.default_rng(seed)
     images = [cv2.resize(rng.integers(256, size=(3, 3, 3), dtype=np.uint8), (20, 24)) for _ in labels]
     rows = model.embed(images).astype(float)
     pairs = [(a, b) for a, b in itertools.combinations(range(len(labels)), 2) if max(labels[a], labels[b]) >= 0]
@@ -72,13 +72,13 @@ def test_each_side_of_a_pair_of_folders_is_the_mean_of_its_images(model, strange
             support.write_image(
                 tmp_path / f"p{person}/{half}/{shot}.png", cv2.imread(str(strangers / f"person{person}/{shot:02}.png"))
             )
-    pairs = [("p0/0", "p0/1", 1), ("p0/0", "p1/1", 0), ("p2/0", "p2/1", 1), ("p2/0", "p3/1", 0)]
+    pairs = [("p0/0", "p0/1", 1), ("p0/0", "p1/1", 0), ("p2/0", "p2/1", 1), ("p2/0", "p3/1", 0)] * 5
     lines = [f"{row // 2 + 1}, {row % 2 + 1}, {a}, {b}, {same}" for row, (a, b, same) in enumerate(pairs)]
     (tmp_path / "splits.txt").write_text(
         "\n".join(["split number, pair number, first name, second name, is same", *lines])
     )
     figures = model.evaluate(tmp_path, pairs=tmp_path / "splits.txt", report=tmp_path / "report.html")
-    assert (figures["same_pairs"], figures["different_pairs"], figures["eer"]) == (2, 2, 0)
+    assert (figures["same_pairs"], figures["different_pairs"], figures["eer"]) == (10, 10, 0)
 
     def mean_of(side):
         mean = model.embed(sorted((tmp_path / side).iterdir())).mean(axis=0)
@@ -87,7 +87,7 @@ def test_each_side_of_a_pair_of_folders_is_the_mean_of_its_images(model, strange
     distances = sorted(np.linalg.norm(mean_of(a) - mean_of(b)) for a, b, _ in pairs)
     run = shutil.copytree(model._folder.path, tmp_path / "run")
     threshold = siamese.load(run).calibrate(tmp_path, pairs=tmp_path / "splits.txt")["threshold"]
-    assert threshold == pytest.approx((distances[1] + distances[2]) / 2, abs=1e-5)
+    assert threshold == pytest.approx((distances[9] + distances[10]) / 2, abs=1e-5)
 
 
 @pytest.mark.parametrize("flat", [False, True])  # then only the pictures tell
@@ -121,7 +121,7 @@ def test_a_catch_all_stops_every_command_until_the_user_says(trained, tmp_path):
     assert "36 same, 528 different" in cli("evaluate", trained, data, "--no-identity", "new_whale", *report).stdout
     assert "102 same" in cli("evaluate", trained, data, "--real-identity", "new_whale").stdout
     options = "--no-identity", "new_whale", "--identification-weight", 1, "--iterations", 20, *support.device()
-    assert "12 images of 6 identities and 10 of none" in cli("train", data, "--out", tmp_path / "run", *options).stderr
+    assert "12 images of 6 identities and 8 of none" in cli("train", data, "--out", tmp_path / "run", *options).stderr
     assert "ignore_label: 6" in (tmp_path / "run/train.prototxt").read_text()
 
 

@@ -34,7 +34,8 @@ def test_intervals_hold_the_figures_of_the_whole_population():
     rng = np.random.default_rng(0)
     truth = figures_of(*people(1500, 3, rng))
     samples = [figures_of(*people(10, 10, rng))["intervals"] for _ in range(30)]
-    for name, value in ("eer", truth["eer"]), ("auc", truth["auc"]), *list(truth["at_threshold"].items())[1:]:
+    for name in "eer", "auc", "far", "frr":
+        value = {**truth, **truth["at_threshold"]}[name]
         low, high = np.array([sample[name] for sample in samples]).T
         assert ((low <= value) & (value <= high)).mean() >= 0.85 and (high - low).mean() < 0.45, name
 

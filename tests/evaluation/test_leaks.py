@@ -64,7 +64,7 @@ def test_copies_count_once_and_never_cross_the_split(faces, tmp_path):
         shutil.copy(path, path.with_name(f"{path.stem} (1).png"))
     said, trained_on, tested_on = generate(data, tmp_path / "run")
     assert "left out 72 copies" in said
-    assert (len(trained_on), len(tested_on), len(trained_on & tested_on)) == (60, 12, 0)
+    assert (len(trained_on), len(tested_on), len(trained_on & tested_on)) == (54, 18, 0)
 
 
 def test_copies_count_once_in_the_figures(trained, strangers, tmp_path):
@@ -119,30 +119,35 @@ def test_calibrate_takes_no_training_image(run, faces, strangers, tmp_path):
 
 
 def test_only_the_latest_calibration_counts_as_seen(run, strangers, tmp_path):
-    model, others = siamese.load(run), write_identities(tmp_path / "others", 3, 3, seed=7)
+    model, others = siamese.load(run), write_identities(tmp_path / "others", 3, 4, seed=7)
     model.calibrate(strangers)
     assert model.evaluate(strangers)["seen_images"] == 72
     model.calibrate(others)
-    assert (model.evaluate(strangers)["seen_images"], model.evaluate(others)["seen_images"]) == (0, 9)
+    assert (model.evaluate(strangers)["seen_images"], model.evaluate(others)["seen_images"]) == (0, 12)
 
 
 def test_the_shipped_files_hold_no_record_of_images(trained):
-    assert set(json.loads((trained / "model.json").read_text())["threshold"]) == {"distance", "far"}
+    assert set(json.loads((trained / "model.json").read_text())["threshold"]) == {
+        "distance",
+        "far",
+        "false_accepts",
+        "impostors",
+    }
     seen = stored_seen(RunFolder(trained))
-    assert (len(seen.trained), len(seen.validated), found_in(seen.trained, seen.validated).sum()) == (60, 12, 0)
+    assert (len(seen.trained), len(seen.validated), found_in(seen.trained, seen.validated).sum()) == (54, 18, 0)
 
 
 def test_a_net_that_would_train_on_the_validation_data_is_refused(faces, tmp_path):
     siamese.generate(faces, tmp_path)
-    edit(tmp_path / "train.prototxt", "holdout: 0.1, ", "")
-    assert "would train on 12 images that test.prototxt validates on" in refusal("train", faces, "--out", tmp_path)
+    edit(tmp_path / "train.prototxt", "holdout: 0.27, ", "")
+    assert "would train on 18 images that test.prototxt validates on" in refusal("train", faces, "--out", tmp_path)
 
 
 def test_a_run_inherits_what_its_starting_weights_have_seen(trained, faces, strangers, tmp_path):
     start = {"weights": trained / "model.caffemodel", "iterations": 2}
-    # Of the 72 images, the earlier run trained on 60 and held 12 out.
+    # Of the 72 images, the earlier run trained on 54 and held 18 out.
     model = siamese.train(strangers, tmp_path / "run", test=faces, **start)
-    assert model.metrics["images"] == 12
+    assert model.metrics["images"] == 18
     assert "trained on this" in refusal("calibrate", tmp_path / "run", faces)
 
 
@@ -151,11 +156,11 @@ def test_so_it_does_if_it_resizes_otherwise_or_the_solver_names_the_weights(trai
     assert siamese.load(trained / "deploy.prototxt", weights=weights, **small).evaluate(faces)["seen_images"] == 72
     assert (
         siamese.train(strangers, tmp_path / "a", test=faces, weights=weights, iterations=1, **small).metrics["images"]
-        == 12
+        == 18
     )
     with open(siamese.generate(strangers, tmp_path / "b", test=faces, iterations=1), "a") as solver:
         solver.write(f'weights: "{weights}"')
-    assert siamese.train(strangers, tmp_path / "b", test=faces, iterations=1).metrics["images"] == 12
+    assert siamese.train(strangers, tmp_path / "b", test=faces, iterations=1).metrics["images"] == 18
 
 
 def test_a_large_jpeg_and_its_lossless_copy_are_one_image(tmp_path):

@@ -21,7 +21,7 @@ SMALL = ["--backbone", "convnet", "--iterations", 20, "--batch-size", 8]
 def aligned(detector, tmp_path_factory):
     """A run that aligns faces, and what `train` said. Its data has an image with no face."""
     folder = tmp_path_factory.mktemp("aligned")
-    write_image(write_portraits(folder / "data", 4, 5) / "person1/wall.jpg", photo((240, 320)))
+    write_image(write_portraits(folder / "data", 4, 10) / "person1/wall.jpg", photo((240, 320)))
     copy = shutil.copy(detector, folder / "detector.onnx")
     options = ["--align", "face", "--face-detector", copy, "--size", 32, *SMALL, *device()]
     done = support.command("train", folder / "data", "--out", folder / "run", *options)
@@ -32,7 +32,7 @@ def aligned(detector, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def others(tmp_path_factory):
-    folder = write_portraits(tmp_path_factory.mktemp("others"), 3, 3, seed=1)
+    folder = write_portraits(tmp_path_factory.mktemp("others"), 4, 3, seed=1)
     write_image(folder / "person0/wall.jpg", photo((240, 320), 1))
     return folder
 
@@ -58,13 +58,13 @@ def test_where_a_face_is_does_not_matter(aligned, others):
     model, faces = siamese.load(aligned[0]), sorted(others.glob("*/[012].jpg"))
     rows = model.embed(faces)
     nearest = np.linalg.norm(rows[:, None] - rows, axis=2).argsort(axis=1)[:, 1]
-    assert (nearest // 3 == np.arange(9) // 3).mean() > 0.85
+    assert (nearest // 3 == np.arange(12) // 3).mean() > 0.85
 
 
 def test_evaluate_and_embed_count_and_list_what_they_leave_out(aligned, others, tmp_path):
     model = siamese.load(aligned[0])
     figures = model.evaluate(others, report=tmp_path / "report.html")
-    assert (figures["images"], figures["same_pairs"], figures["nothing_found_in"]) == (9, 9, ["person0/wall.jpg"])
+    assert (figures["images"], figures["same_pairs"], figures["nothing_found_in"]) == (12, 12, ["person0/wall.jpg"])
     model.save_embeddings(others, tmp_path / "rows.npz")
     with np.load(tmp_path / "rows.npz") as arrays:
         assert list(arrays["left_out"]) == ["person0/wall.jpg"]
@@ -74,7 +74,7 @@ def test_evaluate_and_embed_count_and_list_what_they_leave_out(aligned, others, 
     lines = [f"{a} {b} {int(a[:7] == b[:7])}\n" for a, b in itertools.combinations(names, 2)]
     (tmp_path / "pairs.txt").write_text("".join(lines))
     listed = model.evaluate(others, pairs=tmp_path / "pairs.txt")
-    assert (listed["same_pairs"], listed["auc"]) == (9, pytest.approx(figures["auc"]))
+    assert (listed["same_pairs"], listed["auc"]) == (12, pytest.approx(figures["auc"]))
 
 
 def test_the_manual_aligns_a_face_as_the_product(aligned, others, manual, onnxruntime, tmp_path):
@@ -88,7 +88,9 @@ def test_the_manual_aligns_a_face_as_the_product(aligned, others, manual, onnxru
 
 @pytest.mark.parametrize("layout", ["all-pairs", "slice"])
 def test_forgeries_are_trained_against_and_scored_apart(tmp_path, layout):
-    data, test = (write_signatures(tmp_path / name, seed=seed) for seed, name in enumerate(["data", "test"]))
+    data, test = (
+        write_signatures(tmp_path / name, genuine=10, forged=5, seed=seed) for seed, name in enumerate(["data", "test"])
+    )
     words = ["train", data, "--out", tmp_path / "run", "--align", "ink", "--size", "16x40", "--layout", layout, *SMALL]
     assert "--forgery-suffix=_forg" in refusal(*words)
     assert "skilled forgeries: equal error rate" in cli(*words, "--forgery-suffix", "_forg", *device()).stdout

@@ -81,7 +81,9 @@ def test_a_deploy_net_trains_from_scratch(layout, faces, tmp_path):
 
 def test_with_the_same_weights_the_deploy_net_gives_the_original_feature(faces, tmp_path):
     original = random_weights(write(tmp_path, DEPLOY), tmp_path / "w")
-    said = generate(faces, tmp_path, DEPLOY, "--weights", tmp_path / "w", "--embedding-size", 3)
+    said = generate(
+        faces, tmp_path, DEPLOY, "--weights", tmp_path / "w", "--embedding-size", 3, "--learning-rate", 1e-4
+    )
     assert "data, bn, scale, prelu, fc\n" in said and "starting fresh: embedding\n" in said
     (initial,) = (tmp_path / "run").rglob("*.caffemodel")
     ours = caffe.Net(str(tmp_path / "run/deploy.prototxt"), caffe.TEST, weights=str(initial))

@@ -31,7 +31,7 @@ def pooled_features(backbone, pixels, rgb=False):
     return DeployNet(net, preprocessing, "average", False, False).embed(pixels[None].__getitem__, np.arange(1))[0]
 
 
-@pytest.mark.parametrize("backbone", [name for name, backbone in BACKBONES.items() if backbone.published])
+@pytest.mark.parametrize("backbone", ["resnet18", "resnet50", "mobilenetv2"])
 def test_its_own_classifier_knows_a_uniform(backbone):
     tensors = load(published_file(backbone))
     head = "fc" if "fc.weight" in tensors else "classifier"
@@ -79,7 +79,7 @@ def test_one_channel_gives_nearly_what_three_equal_ones_do():
     assert np.corrcoef(one, three)[0, 1] > 0.9
 
 
-@pytest.mark.parametrize("backbone", ["resnet18", "mobilenetv2"])
+@pytest.mark.parametrize("backbone", ["resnet14", "mobilenetv2"])
 def test_it_trains_on_and_resumes_from_its_weights(backbone, faces, tmp_path):
     published_file(backbone)
     options = {"backbone": backbone, "size": 32, "batch_size": 8, "iterations": 3, "gpu": support.GPU}

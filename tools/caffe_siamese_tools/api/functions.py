@@ -13,6 +13,7 @@ from caffe_siamese.options import OUTPUT, PATH, from_mapping, part_of
 from caffe_siamese_tools.api.model import File, Model
 from caffe_siamese_tools.api.options import FOR_ANY_MODEL, ConvertOptions, GenerateOptions, LoadOptions, TrainingOptions
 from caffe_siamese_tools.model.stored import load_run
+from caffe_siamese_tools.nets.backbones import is_onnx
 from caffe_siamese_tools.run.folder import RunFolder
 from caffe_siamese_tools.run.options import TrainOptions
 from caffe_siamese_tools.system import files
@@ -72,6 +73,8 @@ def _load_outside(prototxt: str, options: LoadOptions) -> Model:
     from caffe_siamese_tools.model.outside import load_outside
     from caffe_siamese_tools.run.hints import InputHints
 
+    if is_onnx(prototxt):
+        raise InputError(f"{prototxt}: first make a run of it: train DATA --out RUN --iterations 0 --backbone FILE")
     if not options.weights:
         raise InputError(f"{prototxt}: an outside net needs its --weights")
     hints = InputHints.from_user(options)

@@ -24,7 +24,7 @@ def make_trainable(
     """Mend `tower` in place, and end it in a flat embedding. `pretrained` names the layers that get weights."""
     for owner in tower.layers:
         if owner.type == "BatchNorm":
-            _learn_statistics(owner, owner.name in pretrained)
+            learn_statistics(owner, pinned_if_asked=owner.name in pretrained)
         elif owner.type in _FILLERS:
             _learn_weights(owner, owner.name in pretrained)
     feature = tuple(tower.build(shape).blobs[tower.feature].shape)
@@ -64,10 +64,10 @@ def _learn_weights(owner: Layer, pretrained: bool) -> None:
             spec.ClearField("lr_mult")
 
 
-def _learn_statistics(norm: Layer, pretrained: bool) -> None:
+def learn_statistics(norm: Layer, pinned_if_asked: bool) -> None:
     """Statistics stay pinned only if they are loaded."""
     settings = norm.batch_norm_param
-    if not (pretrained and settings.use_global_stats):
+    if not (pinned_if_asked and settings.use_global_stats):
         settings.ClearField("use_global_stats")  # then the phase decides
         if not settings.HasField("moving_average_fraction"):
             settings.moving_average_fraction = STATISTICS_MEMORY

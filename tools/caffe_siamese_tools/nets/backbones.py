@@ -74,10 +74,26 @@ def _convnet(chain: Chain, side: int) -> None:
     chain.standardize()
 
 
-def _pretrained(trunk: Callable[[Chain, int], None], repository: str, revision: str, sha256: str) -> Backbone:
-    defaults = Defaults(least_side=32, photo_side=112, fewest_images=10_000, most_images=100_000, images_per_worker=8)
-    return Backbone(trunk, None, defaults, PublishedFile(repository, "model.safetensors", sha256, revision))
+def _of_timm(name: str, revision: str, sha256: str) -> PublishedFile:
+    return PublishedFile(f"timm/{name}", "model.safetensors", sha256, revision)
 
+
+_RESNET18 = _of_timm(
+    "resnet18.a1_in1k",
+    "491b427b45c94c7fb0e78b5474cc919aff584bbf",
+    "80c49dee3da4822c009c5a7fe591e9223c5a2cfcf95a4067ca4dfb5a7b89c612",
+)
+_RESNET50 = _of_timm(
+    "resnet50.a1_in1k",
+    "767268603ca0cb0bfe326fa87277f19c419566ef",
+    "773525d5821de224f8f30c33377b7a795d7863e08522698200d3217d3f2a41bb",
+)
+_MOBILENETV2 = _of_timm(
+    "mobilenetv2_100.ra_in1k",
+    "5afa12513b048c79b9147a5d210e9bdc50035481",
+    "55ea4fb3a96010b933710ebf44fc965b070d5cd054d3f35e44f2d1320b4a714e",
+)
+_PRETRAINED = Defaults(least_side=32, photo_side=112, fewest_images=10_000, most_images=100_000, images_per_worker=8)
 
 BACKBONES = {
     "lenet": Backbone(
@@ -96,24 +112,10 @@ BACKBONES = {
     "convnet": Backbone(
         _convnet, embedding_size=128, defaults=Defaults(grey_side=32, color_side=64, batch_size=64, rate_factor=2)
     ),
-    "resnet18": _pretrained(
-        imagenet.resnet18,
-        "timm/resnet18.a1_in1k",
-        "491b427b45c94c7fb0e78b5474cc919aff584bbf",
-        "80c49dee3da4822c009c5a7fe591e9223c5a2cfcf95a4067ca4dfb5a7b89c612",
-    ),
-    "resnet50": _pretrained(
-        imagenet.resnet50,
-        "timm/resnet50.a1_in1k",
-        "767268603ca0cb0bfe326fa87277f19c419566ef",
-        "773525d5821de224f8f30c33377b7a795d7863e08522698200d3217d3f2a41bb",
-    ),
-    "mobilenetv2": _pretrained(
-        imagenet.mobilenetv2,
-        "timm/mobilenetv2_100.ra_in1k",
-        "5afa12513b048c79b9147a5d210e9bdc50035481",
-        "55ea4fb3a96010b933710ebf44fc965b070d5cd054d3f35e44f2d1320b4a714e",
-    ),
+    "resnet14": Backbone(imagenet.resnet14, 128, _PRETRAINED, _RESNET18),
+    "resnet18": Backbone(imagenet.resnet18, None, _PRETRAINED, _RESNET18),
+    "resnet50": Backbone(imagenet.resnet50, None, _PRETRAINED, _RESNET50),
+    "mobilenetv2": Backbone(imagenet.mobilenetv2, None, _PRETRAINED, _MOBILENETV2),
 }
 OFFLINE_BACKBONE = "convnet"
 

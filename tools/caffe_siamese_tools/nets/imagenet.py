@@ -14,12 +14,19 @@ MEAN, SPREAD = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
 _INVERTED_RESIDUALS = (6, 24, 2, 2), (6, 32, 3, 2), (6, 64, 4, 2), (6, 96, 3, 1), (6, 160, 3, 2), (6, 320, 1, 1)
 
 
+def resnet14(chain: Chain, side: int) -> None:
+    """ResNet-18 without its last stage. The map is not averaged, so the embedding knows where each feature lies."""
+    _resnet(chain, (2, 2, 2), has_bottlenecks=False)
+
+
 def resnet18(chain: Chain, side: int) -> None:
     _resnet(chain, (2, 2, 2, 2), has_bottlenecks=False)
+    chain.average("average")
 
 
 def resnet50(chain: Chain, side: int) -> None:
     _resnet(chain, (3, 4, 6, 3), has_bottlenecks=True)
+    chain.average("average")
 
 
 def _resnet(chain: Chain, blocks: tuple[int, ...], has_bottlenecks: bool) -> None:
@@ -35,7 +42,6 @@ def _resnet(chain: Chain, blocks: tuple[int, ...], has_bottlenecks: bool) -> Non
                 units = [(width, 1, 1), (width, 3, stride), (4 * width, 1, 1)]
             _residual_block(chain, f"layer{stage + 1}.{block}", channels, units, stride)
             channels = units[-1][0]
-    chain.average("average")
 
 
 def _residual_block(chain: Chain, name: str, channels: int, units: list[tuple[int, int, int]], stride: int) -> None:

@@ -12,7 +12,7 @@ from caffe_siamese.data.selection import Selection
 from caffe_siamese.errors import InputError, first_few
 from caffe_siamese_tools.importing import published
 from caffe_siamese_tools.importing.imported import ImportedNet
-from caffe_siamese_tools.importing.trainable import make_trainable
+from caffe_siamese_tools.importing.trainable import learn_statistics, make_trainable
 from caffe_siamese_tools.nets import weights
 from caffe_siamese_tools.nets.backbones import BACKBONES, is_onnx
 from caffe_siamese_tools.nets.chain import built_in
@@ -143,12 +143,16 @@ class GivenNet:
         return Trial(tower, pixels.shape, start, self._source, validation, self._options.normalize)
 
     def _with_weights(self, tower: Tower, pixels: Preprocessing, trial: Trial, mean_layer: weights.Weights) -> Start:
-        """A net that already suits the data is only nudged. So is one with no BatchNorm, which large steps wreck."""
-        start = self._finished(tower, pixels, mean_layer)
-        if self._options.learning_rate is not None or self._options.iterations == 0:
-            return start
-        is_fragile = not any(layer.type == "BatchNorm" for layer in tower.layers)
-        return replace(start, wants_small_steps=is_fragile or trial.separation(pixels) > _SUITS_THE_DATA)
+        """A net that already suits the data is only nudged. So is one with no BatchNorm, which large steps wreck.
+
+        Any other has much to learn, and that includes the statistics of its BatchNorms.
+        """
+        norms = [layer for layer in tower.layers if layer.type == "BatchNorm"]
+        chooses_rate = self._options.learning_rate is None and self._options.iterations != 0
+        wants_small_steps = not (chooses_rate and norms and trial.separation(pixels) <= _SUITS_THE_DATA)
+        for norm in () if wants_small_steps else norms:
+            learn_statistics(norm, pinned_if_asked=False)
+        return replace(self._finished(tower, pixels, mean_layer), wants_small_steps=wants_small_steps)
 
     def _finished(self, tower: Tower, pixels: Preprocessing, mean_layer: weights.Weights) -> Start:
         net = tower.build(pixels.shape)
