@@ -9,7 +9,7 @@ import pytest
 import support
 from support import cli, write_identities, write_image
 from support_images import photo
-from support_photos import published_file, write_portraits, write_signatures
+from support_photos import placed, portrait, published_file, write_portraits, write_signatures
 
 
 def chosen(data, folder, *options):
@@ -61,3 +61,12 @@ def test_the_demo_needs_no_network(tmp_path):
     offline = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "empty")}
     done = support.command("generate", "/usr/share/datasets/fashion-mnist", "--out", tmp_path / "run", env=offline)
     assert "lenet on 1 x 28 x 28" in done.stderr
+
+
+def test_cropped_faces_get_the_net_that_keeps_places(tmp_path):
+    published_file("resnet18")
+    rng = np.random.default_rng(0)
+    for number in range(16):
+        face, _ = placed(portrait(), rng.uniform(-5, 5), 0.35, rng.uniform(47, 53, 2), (100, 120))
+        write_image(tmp_path / f"data/{number // 4}/{number}.png", face)
+    assert chosen(tmp_path / "data", tmp_path)[0]["backbone"] == "resnet14"

@@ -23,6 +23,7 @@ class Defaults:
     size: tuple[int, int] | None = None  # instead of the data's
     photo_side: int | None = None  # instead of all these: photos are shrunk or enlarged to the area of this square
     batch_size: int = 32
+    long_run_batch_size: int | None = None  # where that still leaves a thousand steps
     fewest_images: int = 20_000
     most_images: int = 1_000_000  # that a run goes through
     rate_factor: float = 1.0  # on the solver's usual learning rate
@@ -93,7 +94,14 @@ _MOBILENETV2 = _of_timm(
     "5afa12513b048c79b9147a5d210e9bdc50035481",
     "55ea4fb3a96010b933710ebf44fc965b070d5cd054d3f35e44f2d1320b4a714e",
 )
-_PRETRAINED = Defaults(least_side=32, photo_side=112, fewest_images=10_000, most_images=100_000, images_per_worker=8)
+_PRETRAINED = Defaults(
+    least_side=32,
+    photo_side=112,
+    long_run_batch_size=64,
+    fewest_images=10_000,
+    most_images=120_000,
+    images_per_worker=8,
+)
 
 BACKBONES = {
     "lenet": Backbone(
@@ -133,10 +141,13 @@ def defaults_of(backbone: str) -> Defaults:
     return BACKBONES[backbone].defaults if backbone in BACKBONES else Defaults()
 
 
-def default_backbone(wants_pretrained: bool, has_few_identities: bool, size: tuple[float, ...]) -> str:
+def default_pretrained(is_laid_out_alike: bool) -> str:
+    """Where each part has its place, a net that keeps the places learns more, and sooner."""
+    return "resnet14" if is_laid_out_alike else "resnet18"
+
+
+def default_backbone(has_few_identities: bool, size: tuple[float, ...]) -> str:
     """LeNet learns a few classes of thumbnails soonest. Anything else wants a deeper net."""
-    if wants_pretrained:
-        return "resnet18"
     lenet = BACKBONES["lenet"].defaults
     suits_lenet = has_few_identities and lenet.least_side <= min(size) <= max(size) <= lenet.grey_side
     return "lenet" if suits_lenet else "convnet"

@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Callable, TypeVar
+from functools import partial
+from typing import Callable, NamedTuple, TypeVar
 
 import cv2
 import numpy as np
@@ -24,12 +25,13 @@ from caffe_siamese.errors import InputError
 
 T = TypeVar("T")
 SAMPLE = 200  # images whose size and colours are looked at
-CLOSE_LOOKS = 12  # images whose content is
+CLOSE_LOOKS = 16  # images whose content is
 THUMBNAIL = 48  # images with no more to show than a square of this side are thumbnails
 WIDELY_DIFFERENT = 1.7  # times, between the proportions of the narrowest tenth of the images and the widest
 _STROKE_PIXELS = 1.75  # across a stroke, for its shape and not just its course to show
 _THICKEST_STROKE = 0.1  # of the side; anything thicker is an object on a plain background
 _TELLING_SEPARATION = 1.0  # standard deviations
+_LAID_OUT_ALIKE = 0.06  # mean correlation of the outlines: 0.15 in aligned faces, and 0 in snapshots
 _WHOLE_PORTRAIT = 0.55  # a face that is narrower than this share of the image has not been cropped
 
 
@@ -39,6 +41,7 @@ class Content:
     shapes_differ: bool = False
     stroke: float | None = None  # of writing: the pen's width, as a share of the side of a square of that area
     is_portrait: bool = False  # a face with much around it
+    is_laid_out_alike: bool = False  # the same parts lie at the same places, as in cropped faces
 
     @property
     def detail(self) -> float:
@@ -58,33 +61,47 @@ def sample_of(images: ImageSet, count: int = SAMPLE) -> np.ndarray:
 def look_at(images: ImageSet, align: str | None, bit_depth: int | None) -> Content:
     """A bad image is passed over here, to be reported with all the others."""
     if align == FACE:
-        return Content((TEMPLATE_SIDE, TEMPLATE_SIDE))
+        return Content((TEMPLATE_SIDE, TEMPLATE_SIDE), is_laid_out_alike=True)
     sizes = _sizes(images)
     height, width = np.median(sizes, axis=0).tolist()
     if height * width <= THUMBNAIL**2:
         return Content((height, width))
 
-    def measure(pixels: np.ndarray) -> tuple[float, float, float, bool]:
-        """The subject's height and width as shares of the image's, its stroke or NaN, and whether it is a portrait."""
-        if align != INK and not is_paper(pixels):
-            return 1, 1, np.nan, _is_whole_portrait(pixels)
-        ink, whole = ink_of(pixels), np.array(pixels.shape[1::-1])
-        box = ink_box(ink) if align == INK else None
-        sides = whole if box is None else box.sides
-        return sides[1] / whole[1], sides[0] / whole[0], _stroke_width(ink) / np.sqrt(sides.prod()), False
-
-    measures = _of_each(
-        images, sample_of(images, CLOSE_LOOKS), Resizing(1, 128, 128, "area", bit_depth=bit_depth), measure
-    )
-    heights, widths, strokes, portraits = np.array(measures or [(1, 1, np.nan, False)]).T
-    thin = strokes[strokes < _THICKEST_STROKE]
+    small = Resizing(1, 128, 128, "area", bit_depth=bit_depth)
+    looks = _of_each(images, sample_of(images, CLOSE_LOOKS), small, partial(_look_closely, align=align))
+    if not looks:
+        return Content((height, width))
+    height_share, width_share = np.median([look.subject_share for look in looks], axis=0).tolist()
+    strokes = [look.stroke for look in looks if look.stroke < _THICKEST_STROKE]
     narrow, wide = np.percentile(sizes[:, 1] / sizes[:, 0], [10, 90])
+    outlines = np.array([look.outlines for look in looks])
+    correlations = (outlines @ outlines.T)[np.triu_indices(len(looks), 1)]
     return Content(
-        (height * float(np.median(heights)), width * float(np.median(widths))),
+        (height * height_share, width * width_share),
         shapes_differ=bool(align is None and wide > WIDELY_DIFFERENT * narrow),
-        stroke=float(np.median(thin)) if 2 * len(thin) > len(strokes) else None,
-        is_portrait=bool(portraits.mean() > 0.5),
+        stroke=float(np.median(strokes)) if 2 * len(strokes) > len(looks) else None,
+        is_portrait=2 * sum(look.is_portrait for look in looks) > len(looks),
+        is_laid_out_alike=bool(correlations.sum() > _LAID_OUT_ALIKE * len(correlations)),
     )
+
+
+class _Look(NamedTuple):
+    outlines: np.ndarray  # where a thumbnail is lighter or darker than its surroundings, as a unit vector
+    subject_share: tuple[float, float] = 1, 1  # of the image's height and width
+    stroke: float = np.nan
+    is_portrait: bool = False
+
+
+def _look_closely(pixels: np.ndarray, align: str | None) -> _Look:
+    thumbnail = cv2.resize(grey_of(pixels), (24, 24), interpolation=cv2.INTER_AREA).astype(np.float32)
+    outlines = (thumbnail - cv2.GaussianBlur(thumbnail, (0, 0), 2)).ravel()
+    outlines /= max(float(np.linalg.norm(outlines)), 1)
+    if align != INK and not is_paper(pixels):
+        return _Look(outlines, is_portrait=_is_whole_portrait(pixels))
+    ink, whole = ink_of(pixels), np.array(pixels.shape[1::-1])
+    box = ink_box(ink) if align == INK else None
+    sides = whole if box is None else box.sides
+    return _Look(outlines, (sides[1] / whole[1], sides[0] / whole[0]), _stroke_width(ink) / np.sqrt(sides.prod()))
 
 
 def _sizes(images: ImageSet) -> np.ndarray:

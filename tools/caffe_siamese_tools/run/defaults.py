@@ -16,7 +16,7 @@ from caffe_siamese.data.preprocessing import MAX_SIDE, Preprocessing, Resizing
 from caffe_siamese.data.sampling import largest_group_batch
 from caffe_siamese.data.selection import Selection
 from caffe_siamese.errors import InputError
-from caffe_siamese_tools.nets.backbones import default_backbone, defaults_of
+from caffe_siamese_tools.nets.backbones import default_backbone, default_pretrained, defaults_of
 from caffe_siamese_tools.nets.chain import can_build_published
 from caffe_siamese_tools.nets.layouts import ALL_PAIRS, IDENTITY2VERIFY, LAYOUTS, SLICE, Layout
 from caffe_siamese_tools.nets.optimizers import OPTIMIZERS
@@ -28,6 +28,7 @@ from caffe_siamese_tools.run.options import TrainOptions
 from caffe_siamese_tools.run.start import GivenNet, Start
 
 PASSES = 60
+LONG_RUN = 1000  # steps
 SMALL_STEPS = 0.1  # of the usual learning rate
 WRITING_SIDES = 64, 136  # the least and the most that writing gets, as sides of a square of the same area
 USUAL_BATCH = 32  # a smaller batch gets no more steps than this one would
@@ -85,8 +86,9 @@ def choose_backbone(options: TrainOptions, dataset: Dataset, content: Content, g
     has_few_identities = isinstance(dataset, LabelledSet) and len(dataset.identities) < ENOUGH_IDENTITIES
     size = given.hints.size
     has_detail = content.detail > THUMBNAIL and (size is None or min(size) > THUMBNAIL)
-    wants_pretrained = has_detail and not options.weights and can_build_published()
-    return default_backbone(wants_pretrained, has_few_identities, size or content.size)
+    if has_detail and not options.weights and can_build_published():
+        return default_pretrained(content.is_laid_out_alike)
+    return default_backbone(has_few_identities, size or content.size)
 
 
 def choose_resizing(hints: InputHints, backbone: str, turns: bool, images: ImageSet, content: Content) -> Resizing:
@@ -134,7 +136,9 @@ def largest_batch(dataset: Dataset, turns: bool) -> int:
 
 
 def choose_batch_size(options: TrainOptions, backbone: str, layout: Layout, training: Dataset) -> int:
-    usual = defaults_of(backbone).batch_size
+    usual, larger = defaults_of(backbone).batch_size, defaults_of(backbone).long_run_batch_size
+    if larger and not options.iterations and _images_of_run(options, backbone, training) >= LONG_RUN * larger:
+        usual = larger
     if not layout.takes_groups:
         if options.batch_size and options.batch_size % 2:
             raise InputError(f"--batch-size is {options.batch_size}, wanted an even number: two images make a pair")
@@ -149,11 +153,15 @@ def _count_images(options: TrainOptions, training: Dataset) -> int:
     return len(training) * (TURNS if options.turns else 1)
 
 
+def _images_of_run(options: TrainOptions, backbone: str, training: Dataset) -> int:
+    usual = defaults_of(backbone)
+    return min(max(PASSES * _count_images(options, training), usual.fewest_images), usual.most_images)
+
+
 def choose_schedule(options: TrainOptions, backbone: str, start: Start, batch_size: int, training: Dataset) -> Schedule:
     usual, iterations = defaults_of(backbone), options.iterations
     if iterations is None:
-        images = min(max(PASSES * _count_images(options, training), usual.fewest_images), usual.most_images)
-        iterations = max(images // max(batch_size, USUAL_BATCH), 1)
+        iterations = max(_images_of_run(options, backbone, training) // max(batch_size, USUAL_BATCH), 1)
     elif not iterations and start.weights is None:
         raise InputError("--iterations 0 wants a pretrained net: give --weights, or a --backbone that has its own")
     rate = options.learning_rate
