@@ -64,11 +64,11 @@ def with_real_images(runnable, desk, request):
     """Put photos and scans on the desk. The commands take the face detector from a file, and small batches."""
     published_file("resnet18")
     request.getfixturevalue("onnxruntime")
-    write_portraits(desk / "photos", 3, 4)
-    write_signatures(desk / "signatures", 3, 4, 2)
-    write_identities(desk / "products", 3, 4, (60, 90, 3))
+    write_portraits(desk / "photos", 4, 10)
+    write_signatures(desk / "signatures", 4, 10, 4)
+    write_identities(desk / "products", 4, 10, (60, 90, 3))
     shutil.rmtree(desk / "DATA")
-    write_portraits(desk / "DATA", 3, 2, seed=1)
+    write_portraits(desk / "DATA", 4, 3, seed=1)
     for name in "ab":
         shutil.copy(desk / "photos/person0/0.jpg", desk / f"{name}.jpg")
     siamese.load(desk / "RUN").export(desk / "face.onnx")

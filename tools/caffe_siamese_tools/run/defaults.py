@@ -87,7 +87,7 @@ def choose_backbone(options: TrainOptions, dataset: Dataset, content: Content, g
     size = given.hints.size
     has_detail = content.detail > THUMBNAIL and (size is None or min(size) > THUMBNAIL)
     if has_detail and not options.weights and can_build_published():
-        return default_pretrained(content.is_laid_out_alike)
+        return default_pretrained(content.is_photo and content.is_laid_out_alike)
     return default_backbone(has_few_identities, size or content.size)
 
 
