@@ -59,6 +59,7 @@ def test_forgeries_of_nobody_have_no_identity():
     "names",
     [
         ["001", "001_forg", "002", "003", "004", "005"],
+        ["full_forg", "full_org"],
         ["1", "1f", "2", "2f", "3", "3f"],
         ["a-x", "a", "b-x", "b", "c-x", "c"],
         ["forged/ann", "forged/bob", "genuine/ann", "genuine/bob"],
@@ -123,3 +124,17 @@ def test_pairs_have_skilled_and_random_forgeries():
     assert ((labels[::2] == labels[1::2]) == (first == second)).all() and (first == second).sum() == 200
     skilled = [b == a + "_forg" for a, b in zip(first, second)]
     assert 70 < sum(skilled) == dataset.is_forgery()[images].sum() < 130
+
+
+@pytest.mark.parametrize("writers", [[(10, 8)] * 5 + [(10, 0)] * 35, [(10, 2)] * 10, [(10, 1)] * 15, [(20, 20)]])
+def test_both_sides_of_a_split_have_enough_skilled_pairs(writers):
+    for part in hold_out(signatures(writers)[0], 0.27)[:2]:
+        assert min(skilled_pairs(part).count_pairs()) >= 10
+
+
+@pytest.mark.parametrize(("sampler", "setting"), [(GroupsWithForgeries, 4), (PairsWithForgeries, 0.5)])
+def test_one_writer_alone_meets_forgeries(sampler, setting):
+    dataset, _ = signatures([(20, 20)])
+    images, labels = sampler(dataset.labels, dataset.imitated, 32, setting).draw(0, random_table((0, 0), 0, 32, 3))
+    forged = dataset.is_forgery()[images]
+    assert 4 <= forged.sum() <= 16 and ((labels == 0) == ~forged).all() and len(set(labels)) == 1 + forged.sum()

@@ -174,11 +174,13 @@ def test_several_references_against_forgeries(trained, tmp_path):
     for path in probes.glob("???/[012].png"):
         (tmp_path / "references" / path.parent.name).mkdir(parents=True, exist_ok=True)
         path.rename(tmp_path / "references" / path.parent.name / path.name)
-    found = model.evaluate(probes, gallery=tmp_path / "references", forgery_suffix="_forg")["forgeries"]
+    for writer in "000", "001":  # their forgeries are still forgeries
+        shutil.rmtree(probes / writer)
+    found = model.evaluate(probes, gallery=tmp_path / "references", forgery_suffix="_forg")["references"]
     templates = templates_of(*embedded(model, tmp_path / "references")[1:])
     _, rows, names = embedded(model, probes)
     closeness = [-np.linalg.norm(row - templates[name[:3]]) for row, name in zip(rows, names)]
-    assert (found["same_pairs"], found["different_pairs"]) == (24, 24)
+    assert (found["same_pairs"], found["different_pairs"]) == (16, 24)
     assert found["auc"] == pytest.approx(roc_auc_score([len(name) == 3 for name in names], closeness))
 
 
@@ -196,3 +198,35 @@ def test_the_report_shows_the_nets_very_input_and_who_fails_most(trained, desk, 
     for name, rejects, accepts in listed:
         own = accepted[names == name]
         assert (2 * int(rejects), int(accepts)) == ((~own[:, names == name]).sum(), own[:, names != name].sum())
+
+
+@pytest.mark.parametrize(("people", "twice"), [(6, 1), (10, 3), (100, 3), (30, 30)])
+def test_one_person_under_two_names_is_no_stranger(people, twice, capsys):
+    rng = np.random.default_rng(0)
+
+    def images(centres, count):
+        return unit_rows(
+            (centres.repeat(count, axis=0) + 0.4 * rng.normal(size=(len(centres) * count, 64))).astype("f4")
+        )
+
+    dataset, rows, centres = dataset_of([2] * 50), images(rng.normal(size=(50, 64)), 2), rng.normal(size=(people, 64))
+    dataset = dataset.with_labels(np.arange(100) // 2)
+    stored = scores.choose_threshold(dataset, rows, scores.curve_of(dataset, rows), None)
+    stored, thresholds = replace(stored, distance=2), []
+    for enrolled in centres, np.concatenate([centres, centres[:twice]]):
+        gallery = Gallery(images(enrolled, 3), np.arange(len(enrolled)).astype(str).repeat(3), True, "")
+        thresholds.append(gallery.threshold(stored, None))
+        assert ("look like one identity" in capsys.readouterr().err) == (len(enrolled) > people)
+    assert thresholds[1] == pytest.approx(thresholds[0], abs=0.1)
+
+
+def test_a_catch_all_is_neither_enrolled_nor_a_probes_identity(trained, desk, tmp_path):
+    mixed, image = shutil.copytree(desk / "gallery", tmp_path / "mixed"), next(desk.glob("probes/p7/*"))
+    shutil.copytree(desk / "probes/p7", mixed / "unknown")
+    cli("embed", trained, mixed, "--out", tmp_path / "mixed.npz")
+    assert "catch-all" in refusal("evaluate", trained, mixed, "--gallery", desk / "probes")
+    for gallery in mixed, tmp_path / "mixed.npz":
+        assert "catch-all" in refusal("identify", trained, gallery, image)
+        assert sorted(siamese.load(trained).enroll(gallery, no_identity="unknown").identities) == [
+            f"p{n}" for n in range(5)
+        ]

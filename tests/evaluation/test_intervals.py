@@ -12,7 +12,7 @@ from scipy.stats import norm
 import caffe_siamese_tools as siamese
 from caffe_siamese_tools.evaluation import impostors, scores
 from caffe_siamese_tools.evaluation.intervals import mean_interval
-from caffe_siamese_tools.evaluation.sampled_pairs import sample_pairs
+from caffe_siamese_tools.evaluation.sampled_pairs import sampled_pairs
 from caffe_siamese_tools.evaluation.worth import warning_about
 from support import cli, device, refusal, write_identities, write_image
 from support_data import dataset_of
@@ -57,7 +57,7 @@ def test_no_error_in_little_data_is_not_certainty():
 @given(st.lists(st.integers(1, 5), min_size=2, max_size=6).filter(lambda sizes: max(sizes) > 1), st.integers(0, 3))
 def test_a_small_sample_of_pairs_is_all_of_them(sizes, strangers):
     dataset = dataset_of(sizes, strangers)
-    labels, sample = dataset.labels, sample_pairs(dataset, np.zeros((len(dataset), 1), np.float32))
+    labels, sample = dataset.labels, sampled_pairs(dataset, np.zeros((len(dataset), 1), np.float32))
     pairs = itertools.combinations(range(len(dataset)), 2)
     wanted = [(a, b, labels[a] == labels[b]) for a, b in pairs if max(labels[a], labels[b]) >= 0]
     assert sorted((*sorted(pair), same) for pair, same in zip(sample.images.tolist(), sample.same)) == wanted

@@ -66,6 +66,10 @@ class LabelledSet(ImageSet):
     def is_forgery(self) -> np.ndarray:
         return np.zeros(len(self), bool) if self.imitated is None else self.imitated != NO_IDENTITY
 
+    def writers(self) -> np.ndarray:
+        """Each image's label or, for a forgery, the one that it imitates."""
+        return self.labels if self.imitated is None else np.where(self.is_forgery(), self.imitated, self.labels)
+
     def identity(self, image: int) -> str:
         """Its name; empty for an image that has none."""
         label = self.labels[image]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from dataclasses import replace
+from typing import Sequence
 
 import numpy as np
 
@@ -22,20 +23,30 @@ def _key(name: str) -> str:
     return plain_label(name).casefold()
 
 
+def find_writers(names: Sequence[str], suffix: str, genuine: Sequence[str]) -> dict[str, str | None]:
+    """For each of `names` that ends in `suffix`: the one of the `genuine` identities that it imitates, if any."""
+    forged = dict.fromkeys(name for name in names if name.casefold().endswith(suffix.casefold()))
+    if not forged:
+        return {}
+    writers = {_key(_GENUINE_ENDING.sub("", name)): name for name in genuine if name not in forged}
+    writers.update({_key(name): name for name in genuine if name not in forged})
+    return {name: writers.get(_key(name[: -len(suffix)].rstrip("_-/ "))) for name in forged}
+
+
 def mark_forgeries(dataset: LabelledSet, suffix: str) -> LabelledSet:
     """Take the identity `ann` + `suffix` for forgeries of `ann`, or of `ann_real` or the like."""
-    names = dataset.identities
-    forged = [label for label, name in enumerate(names) if name.casefold().endswith(suffix.casefold())]
-    if not forged:
+    writers = find_writers(dataset.identities, suffix, dataset.identities)
+    if not writers:
         return dataset
-    genuine = sorted(set(range(len(names))).difference(forged))
-    writers = {_key(_GENUINE_ENDING.sub("", names[label])): label for label in genuine}
-    writers.update({_key(names[label]): label for label in genuine})
-    imitated = np.full(len(names) + 1, NO_IDENTITY)  # the last is for the label NO_IDENTITY
-    for label in forged:
-        imitated[label] = writers.get(_key(names[label][: -len(suffix)].rstrip("_-/ ")), NO_IDENTITY)
-    if orphans := [names[label] for label in forged if imitated[label] == NO_IDENTITY]:
-        dataset = dataset.with_note(f"no identity: {first_few(orphans)}, whose genuine images are not there")
+    labels: dict[str | None, int] = {
+        None: NO_IDENTITY,
+        **{name: label for label, name in enumerate(dataset.identities)},
+    }
+    forged = [labels[name] for name in writers]
+    imitated = np.full(len(labels), NO_IDENTITY)  # the last is for the label NO_IDENTITY
+    imitated[forged] = [labels[writer] for writer in writers.values()]
+    if orphans := [name for name, writer in writers.items() if writer is None]:
+        dataset = dataset.with_note(f"no genuine images beside {first_few(orphans)}")
     marked = replace(dataset, imitated=imitated[dataset.labels])
     return marked.with_labels(np.where(np.isin(dataset.labels, forged), NO_IDENTITY, dataset.labels))
 
@@ -51,7 +62,7 @@ def refuse_unmarked_forgeries(dataset: LabelledSet, suffix: str | None) -> None:
     ending, count = (Counter(twins.values()).most_common(1) or [("", 0)])[0]
     if count >= max(_FEWEST_TWINS, _SHARE_OF_TWINS * len(keys)) or _FORGERY_WORD.search(ending):
         suspects, advice = [name for name in twins if twins[name] == ending], f"--forgery-suffix={ending}"
-    elif len(worded) >= max(2, _SHARE_OF_TWINS / 2 * len(keys)):
+    elif len(worded) >= max(1 if len(keys) <= 3 else 2, _SHARE_OF_TWINS / 2 * len(keys)):
         suspects, advice = worded, "--forgery-suffix, with names that are the writer's and then that ending,"
     else:
         return
@@ -68,7 +79,7 @@ def skilled_pairs(dataset: LabelledSet) -> PairSet | None:
     """
     if dataset.imitated is None:
         return None
-    writers = np.where(dataset.is_forgery(), dataset.imitated, dataset.labels)
+    writers = dataset.writers()
     order = np.argsort(writers, kind="stable")
     parts = []
     for images in np.split(order, np.flatnonzero(np.diff(writers[order])) + 1):

@@ -60,11 +60,14 @@ class PairsWithForgeries(_Forgeries):
     def __init__(self, labels: np.ndarray, imitated: np.ndarray, rows: int, same_ratio: float) -> None:
         super().__init__(labels, imitated)
         self._pairs = RandomPairs(labels[self._others], rows, same_ratio)
+        self._same_ratio, self._has_one_writer = same_ratio, np.ptp(labels[self._others]) == 0
 
     def draw(self, number: int, draws: np.ndarray) -> Batch:
         drawn, labels = self._pairs.draw(number, draws)
         images, writers = self._others[drawn], labels[::2]
         chosen = (writers != labels[1::2]) & (self._counts[writers] > 0) & (draws[1::2, 2] < 0.5)
+        if self._has_one_writer:  # then all that were drawn are same pairs
+            chosen = draws[1::2, 2] >= self._same_ratio
         rows, writers = 2 * np.flatnonzero(chosen) + 1, writers[chosen]
         images[rows] = self._forged[self._starts[writers] + (draws[rows, 1] * self._counts[writers]).astype(int)]
         labels[rows] = self._free_label + rows

@@ -47,7 +47,8 @@ def _labelled_splits(dataset: LabelledSet, share: float, rng: np.random.RandomSt
     is_known = dataset.labels != NO_IDENTITY
     labels = dataset.labels[is_known]
     has_many = (dataset.sizes() > 1).sum() >= ENOUGH_IDENTITIES
-    whole_identities = _choose_identities(labels, share, rng, FEWEST_HELD_IDENTITIES if has_many else 2)
+    fewest = FEWEST_HELD_IDENTITIES if has_many else 2
+    whole_identities = _choose_identities(labels, share, rng, fewest)
     some_images = _choose_images(labels, share, rng)
     is_forgery = dataset.is_forgery()
     strangers = rng.permutation(np.flatnonzero(~is_known & ~is_forgery))
@@ -56,8 +57,9 @@ def _labelled_splits(dataset: LabelledSet, share: float, rng: np.random.RandomSt
     of_held_writers = some_forgeries = np.zeros(0, bool)
     if dataset.imitated is not None:
         writers = dataset.imitated[is_forgery]
+        whole_identities = _with_share_of_forged(whole_identities, labels, np.unique(writers), rng, fewest)
         of_held_writers = np.isin(writers, labels[whole_identities])
-        some_forgeries = _choose_images(writers, share, rng) & np.isin(writers, labels[some_images])
+        some_forgeries = _evenly(writers, some_images.mean(), rng) & np.isin(writers, labels[some_images])
 
     def split(held_known: np.ndarray, held_forgeries: np.ndarray, kind: str) -> Split:
         held = np.zeros(len(dataset), bool)
@@ -83,6 +85,22 @@ def _choose_identities(labels: np.ndarray, share: float, rng: np.random.RandomSt
     chosen = order[: min(round(share * len(sizes)), that_fit)]
     with_same_pairs = order[sizes[order] > 1][:fewest]
     return np.isin(labels, chosen) | np.isin(labels, with_same_pairs)
+
+
+def _with_share_of_forged(
+    held: np.ndarray, labels: np.ndarray, forged: np.ndarray, rng: np.random.RandomState, fewest: int
+) -> np.ndarray:
+    """The mask `held`, changed to have as large a share of the `forged` writers as of all. Both sides need some."""
+    share = len(np.unique(labels[held])) / (labels.max() + 1)
+    count = min(max(round(share * len(forged)), fewest), len(forged) // 2)
+    return np.where(np.isin(labels, forged), np.isin(labels, rng.permutation(forged)[:count]), held)
+
+
+def _evenly(labels: np.ndarray, share: float, rng: np.random.RandomState) -> np.ndarray:
+    """Mark a `share` of the images, spread over the labels, however few images each has."""
+    held = np.zeros(len(labels), bool)
+    held[np.lexsort((rng.permutation(len(labels)), labels))] = np.diff(np.floor(share * np.arange(len(labels) + 1))) > 0
+    return held
 
 
 def _choose_images(labels: np.ndarray, share: float, rng: np.random.RandomState) -> np.ndarray:

@@ -85,7 +85,7 @@ class Groups:
         pairable_images = int(identities.sizes[identities.pairable].sum())
         loner_share = min(1 - pairable_images / len(labels), MOST_LONERS)
         loner_rows = max(min(int(rows * loner_share), len(identities.loners)), rows - pairable_images)
-        if len(identities.pairable) == 1:  # a batch needs a different pair
+        if len(identities.pairable) == 1 and len(identities.loners):  # a batch needs a different pair
             loner_rows = max(loner_rows, 1)
         self._grouped_rows = rows - loner_rows
         self._per_identity = min(per_identity, max(rows // 2, 2))

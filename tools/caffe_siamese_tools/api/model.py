@@ -175,7 +175,7 @@ class Model:
             from caffe_siamese_tools.evaluation.search import search_figures
 
             enrolled = open_gallery(checked.gallery, reading, embedder, workers)
-            found = search_figures(scored.dataset, scored.rows, enrolled, embedder.card, checked.label_pattern)
+            found = search_figures(scored.dataset, scored.rows, enrolled, embedder.card, reading)
             figures.update(found, intervals={**figures.get("intervals", {}), **found["intervals"]})
         figures["seen_images"] = int(scored.seen.sum())
         figures["left_out_images"] = int(embedded.seen.sum()) - figures["seen_images"]
@@ -241,7 +241,7 @@ class Model:
         """Forgeries are named as in the run's own data, unless the user says otherwise."""
         if options.forgery_suffix is not None or self._folder is None or not self._folder.record.exists():
             return options
-        return replace(options, forgery_suffix=self._folder.read_record().given.forgery_suffix or None)
+        return replace(options, forgery_suffix=self._folder.read_record().given.forgery_suffix)
 
     def _check_output(self, path: Path, force: bool) -> None:
         """Not even `force` lets an output take the place of the model itself."""

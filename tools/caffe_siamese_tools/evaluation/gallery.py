@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Sequence
 
 import numpy as np
 
@@ -11,11 +10,13 @@ from caffe_siamese.errors import InputError
 from caffe_siamese.maths.normalize import unit_rows
 from caffe_siamese_tools.evaluation import impostors
 from caffe_siamese_tools.run.card import Threshold
+from caffe_siamese_tools.system.messages import say
 
 USUAL_STRANGERS_NAMED = 0.01
 _CHUNK = 4096  # rows that are worked on at a time, so that no second copy of a large gallery is made
 _STRETCH = 1024  # of scores, whose best is found first
 _MOST_PROBES = 1000  # enrolled images that are tried as strangers
+_NO_CHANCE = 1e-3  # that any of the tried pairs would be so near, if they were all of different people
 _FEWEST_TRIED_PAIRS, _MOST_TRIED_PAIRS = 50, 2**23
 
 
@@ -30,6 +31,7 @@ class Gallery:
     def __init__(self, rows: np.ndarray, labels: np.ndarray, normalize: bool, model: str) -> None:
         """It takes `rows` over. Those with an empty label are not enrolled. `model` is the digest of their maker."""
         self.model = model
+        self._own_tails: dict[Threshold, tuple[float, ...]] = {}
         names, first, owners = np.unique(labels, return_index=True, return_inverse=True)
         kept = np.flatnonzero(names != "")
         kept = kept[np.argsort(first[kept])]
@@ -71,22 +73,43 @@ class Gallery:
         limits = [] if far else [stored.distance]
         if stored.impostors:
             limits.append(impostors.distance_at(stored.impostors, each))
-        if own := self._own_tail:
+        if stored not in self._own_tails:
+            self._own_tails[stored] = self._own_tail(stored.impostors)
+        if own := self._own_tails[stored]:
             limits.append(impostors.distance_at(impostors.continued(own, stored.impostors), each))
-        return min(limits, default=stored.distance)
+        if not limits:
+            raise InputError(
+                "--far: the gallery is too small to tell, and the run is of an older format; 'calibrate' it"
+            )
+        return min(limits)
 
-    @cached_property
-    def _own_tail(self) -> tuple[float, ...]:
+    def _own_tail(self, stored: Sequence[float]) -> tuple[float, ...]:
         """Of some enrolled images against the templates of other identities. Empty if those are too few."""
         probes, tried = self._probes, np.arange(0, len(self), -(-len(self) * len(self._probes) // _MOST_TRIED_PAIRS))
         halves = probes @ -self.templates[tried].T  # of the squared distances
         halves += self._half_squares[tried]
         halves += np.einsum("ij,ij->i", probes, probes)[:, None] / 2
-        halves = halves[self._probe_owners[:, None] != tried]
-        if len(halves) < _FEWEST_TRIED_PAIRS:
+        halves[self._probe_owners[:, None] == tried] = np.inf
+        probe, template = np.unravel_index(halves.argmin(), halves.shape)
+        distances = halves.ravel()
+        distances.sort()
+        distances = distances[: np.searchsorted(distances, np.inf)]
+        np.sqrt(2 * np.maximum(distances, 0, out=distances), out=distances)
+        if len(distances) < _FEWEST_TRIED_PAIRS:
             return ()
-        halves.sort()
-        return impostors.tail_of(lambda rate: float(np.sqrt(2 * max(halves[int(rate * len(halves))], 0))), len(halves))
+
+        # One person under two names would pass for a very near stranger. Such pairs are only a few for each image,
+        # so the rest of the tail shows how near strangers can come.
+        bulk = _tail(distances)[: max(int(np.log2(len(self) / 4)), 2)]
+        limit = impostors.distance_at(impostors.continued(bulk, stored), _NO_CHANCE / len(distances))
+        if twice := int(np.searchsorted(distances, max(limit, 1e-3 * bulk[0]))):
+            first, second = self.identities[[self._probe_owners[probe], tried[template]]].tolist()
+            say(f"{first!r} and {second!r} look like one identity; enrol each person's images under one label")
+        return _tail(distances[min(twice, len(distances) // 2) :])
+
+
+def _tail(rising: np.ndarray) -> tuple[float, ...]:
+    return impostors.tail_of(lambda rate: float(rising[int(rate * len(rising))]), len(rising))
 
 
 def usual_far(stored: Threshold) -> float:

@@ -79,6 +79,7 @@ def open_scored(data: str, pairs: str | None, options: ReadOptions, as_probes: b
         probes = open_dataset(data, options, "test")
         if pairs or not isinstance(probes, LabelledSet):
             raise InputError(f"{pairs or data}: --gallery wants probes with identities, to know the right answers")
+        refuse_catch_all(probes, options)
         refuse_unmarked_forgeries(probes, options.forgery_suffix)
         return Opened(probes, [probes.source], needs_pairs=False)
     if pairs:

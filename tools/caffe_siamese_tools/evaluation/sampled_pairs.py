@@ -22,7 +22,7 @@ class SampledPairs(NamedTuple):
     owners: np.ndarray  # for each image of the data set: its identity, or the one it imitates, or a number of its own
 
 
-def sample_pairs(dataset: Dataset, rows: np.ndarray) -> SampledPairs:
+def sampled_pairs(dataset: Dataset, rows: np.ndarray) -> SampledPairs:
     """Of the pairs that `scores.curve_of` counts."""
     rng = np.random.default_rng(0)
     if isinstance(dataset, PairSet):
@@ -30,7 +30,7 @@ def sample_pairs(dataset: Dataset, rows: np.ndarray) -> SampledPairs:
         owners = linked_groups(dataset)
     else:
         listed = skilled_pairs(dataset)
-        owners = dataset.labels if dataset.imitated is None else np.maximum(dataset.labels, dataset.imitated)
+        owners = dataset.writers()
         owners = np.where(owners == NO_IDENTITY, len(dataset.identities) + np.arange(len(dataset)), owners)
     if listed:
         same, different = (listed.pairs[listed.pairs[:, 2] == kind, :2] for kind in (1, 0))

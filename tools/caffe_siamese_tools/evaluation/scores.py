@@ -16,7 +16,7 @@ from caffe_siamese_tools.evaluation.curve import Curve
 from caffe_siamese_tools.evaluation.distances import pair_distances
 from caffe_siamese_tools.evaluation.impostors import tail_of
 from caffe_siamese_tools.evaluation.intervals import pair_intervals
-from caffe_siamese_tools.evaluation.sampled_pairs import sample_pairs
+from caffe_siamese_tools.evaluation.sampled_pairs import sampled_pairs
 from caffe_siamese_tools.run.card import Threshold
 
 FALSE_ACCEPT_RATES = ("1e-1", "1e-2", "1e-3", "1e-4", "1e-5", "1e-6")
@@ -104,7 +104,7 @@ def score(
     """
     figures = {"images": len(dataset), **curve_figures(curve, threshold)}
     if is_supported(curve):
-        figures["intervals"] = pair_intervals(sample_pairs(dataset, rows), figures)
+        figures["intervals"] = pair_intervals(sampled_pairs(dataset, rows), figures)
     if isinstance(dataset, LabelledSet) and skilled_pairs(dataset):
         genuine, rows = dataset.without_forgeries(), rows[~dataset.is_forgery()]
         if not has_both_kinds(genuine):  # one writer alone

@@ -8,9 +8,11 @@ import numpy as np
 
 from caffe_siamese.data.dataset import FEWEST_PAIRS, NO_IDENTITY, LabelledSet, lacking
 from caffe_siamese.data.labels import Cameras, plain_label, read_cameras
+from caffe_siamese.data.options import ReadOptions
 from caffe_siamese.errors import InputError
 from caffe_siamese_tools.evaluation import scores
 from caffe_siamese_tools.evaluation.curve import Curve
+from caffe_siamese_tools.evaluation.enrolment import forged_writers
 from caffe_siamese_tools.evaluation.gallery import Gallery, usual_far
 from caffe_siamese_tools.evaluation.intervals import mean_interval, pair_intervals
 from caffe_siamese_tools.evaluation.sampled_pairs import SampledPairs
@@ -23,9 +25,10 @@ _COPY = 1e-4  # of an embedding's length; a gallery image that is nearer than th
 
 
 def search_figures(
-    probes: LabelledSet, rows: np.ndarray, enrolled: Embeddings, card: ModelCard, pattern: str | None
+    probes: LabelledSet, rows: np.ndarray, enrolled: Embeddings, card: ModelCard, options: ReadOptions
 ) -> dict[str, Any]:
-    """`rows` are the probes' embeddings. The label `pattern` may name each file's camera."""
+    """`rows` are the probes' embeddings."""
+    pattern = options.label_pattern
     names, labels = np.unique([plain_label(label) for label in enrolled.labels.tolist()], return_inverse=True)
     numbers = {name: number for number, name in enumerate(names.tolist()) if name}
     in_gallery = np.array([numbers.get(plain_label(name), NO_IDENTITY) for name in (*probes.identities, "")])
@@ -43,14 +46,17 @@ def search_figures(
         figures["intervals"][name] = mean_interval(values.astype(float), wanted[ranked])
 
     gallery = Gallery(enrolled.rows.copy(), names[labels], card.normalize, "")
-    is_new = ~is_enrolled & ~probes.is_forgery()
+    imitated = forged_writers(probes, options, enrolled)
+    is_genuine = np.array([writer is None for writer in imitated])
+    is_new = ~is_enrolled & is_genuine
     if (wanted[is_new] == NO_IDENTITY).any() and (wanted[is_new] != NO_IDENTITY).any():
         truths = np.where(wanted[is_new] == NO_IDENTITY, "", names[wanted[is_new]])
-        figures["open_set"] = _open_set(gallery, rows[is_new], truths, card)
-    if probes.imitated is not None:
-        claimed = np.where(is_enrolled, NO_IDENTITY, np.maximum(wanted, in_gallery[probes.imitated]))
-        if found := _against_references(gallery, rows, claimed, names, ~probes.is_forgery()):
-            figures["forgeries"] = found
+        figures["open_set"] = _open_set(gallery, rows[is_new], truths, probes.labels[is_new], card)
+    if not is_genuine.all():
+        claimed = np.where(is_genuine, wanted, [numbers.get(plain_label(name or ""), NO_IDENTITY) for name in imitated])
+        claimed[is_enrolled] = NO_IDENTITY
+        if found := _against_references(gallery, rows, claimed, names, is_genuine):
+            figures["references"] = found
     return figures
 
 
@@ -88,7 +94,9 @@ def rank_probes(
     return ranks, precisions, is_enrolled
 
 
-def _open_set(gallery: Gallery, rows: np.ndarray, truths: np.ndarray, card: ModelCard) -> dict[str, Any]:
+def _open_set(
+    gallery: Gallery, rows: np.ndarray, truths: np.ndarray, labels: np.ndarray, card: ModelCard
+) -> dict[str, Any]:
     """What `identify` would answer. A stranger's truth is empty."""
     best = [gallery.nearest(row, 1)[0] for row in rows]
     distances, is_right = np.array([each.distance for each in best]), truths == [each.identity for each in best]
@@ -109,6 +117,11 @@ def _open_set(gallery: Gallery, rows: np.ndarray, truths: np.ndarray, card: Mode
             "strangers_named": float(is_named[is_stranger].mean()),
             "identified": float((is_named & is_right).sum() / known),
             "misnamed": float((is_named & ~is_right & ~is_stranger).sum() / known),
+        }
+        people = np.where(labels == NO_IDENTITY, labels.max() + 1 + np.arange(len(labels)), labels)
+        figures["intervals"] = {
+            "strangers_named": mean_interval(is_named[is_stranger].astype(float), people[is_stranger]),
+            "identified": mean_interval((is_named & is_right)[~is_stranger].astype(float), people[~is_stranger]),
         }
     return figures
 

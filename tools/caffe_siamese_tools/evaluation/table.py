@@ -30,12 +30,16 @@ def table(figures: dict[str, Any]) -> Rows:
     if forgeries := figures.get("forgeries"):
         wanted = ("pairs", "equal error rate", "at the stored threshold", "too little data")
         rows += [(f"skilled forgeries: {name}", value) for name, value in table(forgeries) if name.startswith(wanted)]
+    if references := figures.get("references"):
+        error = f"{references['eer']:.2%}{_within(references['intervals']['eer'])}"
+        rows.append(("skilled forgeries against the gallery: equal error rate", error))
     rows += _search(figures)
+    on_what = " against skilled forgeries" if forgeries else ""
     for key, name in ("raw_pixels", "raw pixels"), ("starting_weights", "starting weights"):
         if key in figures.get("baselines", ()):
-            rows.append((f"for comparison, {name}", f"{figures['baselines'][key]:.2%} equal error"))
+            rows.append((f"for comparison, {name}", f"{figures['baselines'][key]:.2%} equal error{on_what}"))
     if figures.get("intervals"):
-        rows.append(("in brackets", "95% intervals, had other identities been drawn"))
+        rows.append(("in brackets", "95% intervals"))
     return rows + [(key, figures[key]) for key in ("note", "warning") if figures.get(key)]
 
 
@@ -90,13 +94,9 @@ def _search(figures: dict[str, Any]) -> Rows:
         for far, rate in open_set["identified_at_far"].items():
             rows += [] if rate is None else [(f"identified at {far} strangers named", f"{rate:.2%}")]
         if at := open_set.get("at_threshold"):
-            text = f"{at['identified']:.2%} identified, {at['misnamed']:.2%} misnamed"
-            rows.append(
-                (
-                    f"as 'identify' decides, {at['threshold']:.4g}",
-                    f"{text}, {_rate(at['strangers_named'])} of strangers named",
-                )
-            )
+            for key in "identified", "misnamed", "strangers_named":
+                name = f"as 'identify' decides: {key.replace('_', ' ')}"
+                rows.append((name, f"{_rate(at[key])}{_within(open_set['intervals'].get(key))}"))
     return rows
 
 

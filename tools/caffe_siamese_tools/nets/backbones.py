@@ -24,6 +24,7 @@ class Defaults:
     photo_side: int | None = None  # instead of all these: photos are shrunk or enlarged to the area of this square
     batch_size: int = 32
     long_run_batch_size: int | None = None  # where that still leaves a thousand steps
+    passes: int = 60  # over the data, within these bounds
     fewest_images: int = 20_000
     most_images: int = 1_000_000  # that a run goes through
     rate_factor: float = 1.0  # on the solver's usual learning rate
@@ -98,6 +99,7 @@ _PRETRAINED = Defaults(
     least_side=32,
     photo_side=112,
     long_run_batch_size=64,
+    passes=20,
     fewest_images=10_000,
     most_images=120_000,
     images_per_worker=8,

@@ -27,7 +27,8 @@ T = TypeVar("T")
 SAMPLE = 200  # images whose size and colours are looked at
 CLOSE_LOOKS = 16  # images whose content is
 THUMBNAIL = 48  # images with no more to show than a square of this side are thumbnails
-WIDELY_DIFFERENT = 1.7  # times, between the proportions of the narrowest tenth of the images and the widest
+# Times, between the proportions of the narrowest tenth of the images and the widest. Writing bears stretching well.
+WIDELY_DIFFERENT, WIDELY_DIFFERENT_WRITING = 1.7, 3
 _STROKE_PIXELS = 1.75  # across a stroke, for its shape and not just its course to show
 _THICKEST_STROKE = 0.1  # of the side; anything thicker is an object on a plain background
 _TELLING_SEPARATION = 1.0  # standard deviations
@@ -76,10 +77,12 @@ def look_at(images: ImageSet, align: str | None, bit_depth: int | None) -> Conte
     narrow, wide = np.percentile(sizes[:, 1] / sizes[:, 0], [10, 90])
     outlines = np.array([look.outlines for look in looks])
     correlations = (outlines @ outlines.T)[np.triu_indices(len(looks), 1)]
+    is_writing = 2 * len(strokes) > len(looks)
+    widely = WIDELY_DIFFERENT_WRITING if is_writing else WIDELY_DIFFERENT
     return Content(
         (height * height_share, width * width_share),
-        shapes_differ=bool(align is None and wide > WIDELY_DIFFERENT * narrow),
-        stroke=float(np.median(strokes)) if 2 * len(strokes) > len(looks) else None,
+        shapes_differ=bool(align is None and wide > widely * narrow),
+        stroke=float(np.median(strokes)) if is_writing else None,
         is_portrait=2 * sum(look.is_portrait for look in looks) > len(looks),
         is_laid_out_alike=bool(correlations.sum() > _LAID_OUT_ALIKE * len(correlations)),
     )

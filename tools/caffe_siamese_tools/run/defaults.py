@@ -27,7 +27,6 @@ from caffe_siamese_tools.run.hints import InputHints
 from caffe_siamese_tools.run.options import TrainOptions
 from caffe_siamese_tools.run.start import GivenNet, Start
 
-PASSES = 60
 LONG_RUN = 1000  # steps
 SMALL_STEPS = 0.1  # of the usual learning rate
 WRITING_SIDES = 64, 136  # the least and the most that writing gets, as sides of a square of the same area
@@ -87,7 +86,8 @@ def choose_backbone(options: TrainOptions, dataset: Dataset, content: Content, g
     size = given.hints.size
     has_detail = content.detail > THUMBNAIL and (size is None or min(size) > THUMBNAIL)
     if has_detail and not options.weights and can_build_published():
-        return default_pretrained(content.is_photo and content.is_laid_out_alike)
+        # The net that keeps places has a fresh layer, and so must be trained.
+        return default_pretrained(content.is_photo and content.is_laid_out_alike and options.iterations != 0)
     return default_backbone(has_few_identities, size or content.size)
 
 
@@ -155,7 +155,7 @@ def _count_images(options: TrainOptions, training: Dataset) -> int:
 
 def _images_of_run(options: TrainOptions, backbone: str, training: Dataset) -> int:
     usual = defaults_of(backbone)
-    return min(max(PASSES * _count_images(options, training), usual.fewest_images), usual.most_images)
+    return min(max(usual.passes * _count_images(options, training), usual.fewest_images), usual.most_images)
 
 
 def choose_schedule(options: TrainOptions, backbone: str, start: Start, batch_size: int, training: Dataset) -> Schedule:

@@ -58,7 +58,7 @@ class Record:
         chosen, changes = from_mapping(TrainOptions, self.chosen), []
         for field in fields(TrainOptions):
             now, given, was = (getattr(each, field.name) for each in (options, self.given, chosen))
-            if now not in (given, was):
+            if now not in (given, was) and field.name != "face_detector":  # the run has its own copy
                 name = "DATA" if field.name == "data" else flag_of(field)
                 changes.append(f"{name} was {_shown(was)}, is now {_shown(now)}")
         return changes

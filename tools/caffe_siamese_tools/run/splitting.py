@@ -9,7 +9,7 @@ import numpy as np
 
 from caffe_siamese.data.dataset import Dataset, LabelledSet, PairSet, has_both_kinds, lacking, require_both_kinds
 from caffe_siamese.data.folders import split_parts
-from caffe_siamese.data.forgeries import refuse_unmarked_forgeries
+from caffe_siamese.data.forgeries import refuse_unmarked_forgeries, skilled_pairs
 from caffe_siamese.data.formats import open_dataset
 from caffe_siamese.data.holdout import ENOUGH_IDENTITIES, hold_out
 from caffe_siamese.data.labels import refuse_catch_all
@@ -61,7 +61,7 @@ def split(
     reading = SourceOptions(
         **asdict(part_of(ReadOptions, options)), source=training.dataset.source, cache_mb=options.cache_mb
     )
-    if sources.validation is None and options.iterations == 0:
+    if sources.validation is None and options.iterations == 0 and options.holdout is None:
         whole = each_once(training)
         notes += [*whole.dataset.notes, f"choosing a threshold on {whole.dataset.describe()}"]
         return RunData(whole, whole), (reading, reading)
@@ -99,7 +99,10 @@ def check_validation(data: RunData, pretrained_on: np.ndarray, far: float | None
     unseen = unseen_by_start(data.validation, pretrained_on).dataset
     if len(unseen) < len(data.validation.dataset):
         notes.append(f"of those, only {unseen.describe()} count: the starting weights were trained on the others")
-    same, different = unseen.count_pairs()
+    skilled, training = isinstance(unseen, LabelledSet) and skilled_pairs(unseen), data.training.dataset
+    if not skilled and isinstance(training, LabelledSet) and training.is_forgery().any():
+        notes.append("the validation data has no forgeries, so the model and its threshold are not chosen against any")
+    same, different = (skilled or unseen).count_pairs()
     if problem := lacking(same, different):
         notes.append(f"too little is left to validate on: {problem}")
     if far and far * different < 1:

@@ -42,7 +42,7 @@ def write_results(
         train_net = folder.read_definition().train
         training = read_by(train_net, card.preprocessing, True).dataset
         data = {"training data": f"{training.describe()} in {training.source}", **data}
-        if train_net.feed_options().holdout and (note := _note_on_identities(training, dataset)):
+        if card.threshold and train_net.feed_options().holdout and (note := _note_on_identities(training, dataset)):
             figures["note"] = note
     if scores.is_supported(curve):
         figures.update(_against_baselines(validation, history, was_trained=planned_steps > 0))

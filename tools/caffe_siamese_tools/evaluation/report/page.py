@@ -11,7 +11,7 @@ from caffe_siamese.data.dataset import Dataset, LabelledSet
 from caffe_siamese_tools.evaluation.curve import Curve
 from caffe_siamese_tools.evaluation.hardest import hardest_pairs
 from caffe_siamese_tools.evaluation.report import plots, sections
-from caffe_siamese_tools.evaluation.sampled_pairs import sample_pairs
+from caffe_siamese_tools.evaluation.sampled_pairs import sampled_pairs
 from caffe_siamese_tools.evaluation.scores import deciding_pairs, is_supported
 from caffe_siamese_tools.evaluation.table import rates_text, table
 from caffe_siamese_tools.run.card import ModelCard
@@ -89,7 +89,7 @@ def _charts_and_mistakes(
 
     limit = curve.threshold() if threshold is None else threshold
     if isinstance(dataset, LabelledSet):
-        sample = sample_pairs(dataset, rows)
+        sample = sampled_pairs(dataset, rows)
         is_whole = len(sample.same) == curve.same.sum() + curve.different.sum()
         lines.append(f"<h2>Identities that fail most{'' if is_whole else ', in a sample of the pairs'}</h2>")
         lines.append(sections.failing_identities(dataset, sample, limit))
