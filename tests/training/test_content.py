@@ -34,7 +34,7 @@ def test_writing_gets_the_size_that_its_strokes_need(tmp_path, shape, pen, is_fi
     data = write_signatures(tmp_path / "data", forged=0, shape=shape, pen=pen)
     settings, _ = chosen(data, tmp_path, "--backbone", "convnet")
     height, width = settings["size"]
-    assert (height >= 64) == is_fine and abs(width / height - shape[1] / shape[0]) < 0.05
+    assert (height, width > 160) == ((96, True) if is_fine else (32, False))
     assert (settings["mirror"], settings["photo_changes"]) == (False, 0)
 
 

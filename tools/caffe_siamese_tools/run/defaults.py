@@ -16,7 +16,7 @@ from caffe_siamese.data.preprocessing import MAX_SIDE, Preprocessing, Resizing
 from caffe_siamese.data.sampling import largest_group_batch
 from caffe_siamese.data.selection import Selection
 from caffe_siamese.errors import InputError
-from caffe_siamese_tools.nets.backbones import default_backbone, default_pretrained, defaults_of
+from caffe_siamese_tools.nets.backbones import BACKBONES, default_backbone, default_pretrained, defaults_of
 from caffe_siamese_tools.nets.chain import can_build_published
 from caffe_siamese_tools.nets.layouts import ALL_PAIRS, IDENTITY2VERIFY, LAYOUTS, SLICE, Layout
 from caffe_siamese_tools.nets.optimizers import OPTIMIZERS
@@ -29,7 +29,8 @@ from caffe_siamese_tools.run.start import GivenNet, Start
 
 LONG_RUN = 1000  # steps
 SMALL_STEPS = 0.1  # of the usual learning rate
-WRITING_SIDES = 64, 136  # the least and the most that writing gets, as sides of a square of the same area
+WRITING_SIDE = 136  # fine writing gets at most the area of this square
+LEAST_WRITING_SIDE = 96  # a long, low signature is stretched to this height, or a deep net would lose its shape
 USUAL_BATCH = 32  # a smaller batch gets no more steps than this one would
 
 
@@ -95,12 +96,12 @@ def choose_resizing(hints: InputHints, backbone: str, turns: bool, images: Image
     channels = hints.channels or (3 if has_color(images, hints.bit_depth) else 1)
     usual = defaults_of(backbone)
     zoom = min(1, (usual.color_side if channels == 3 else usual.grey_side) / max(content.size))
-    if usual.photo_side:
-        side = usual.photo_side if content.stroke is None else np.clip(content.detail, *WRITING_SIDES)
-        zoom = side / math.sqrt(math.prod(content.size))
-    elif content.stroke and content.detail > THUMBNAIL:
-        zoom = max(zoom, min(content.detail, WRITING_SIDES[1]) / math.sqrt(math.prod(content.size)))
-    height, width = (min(max(round(side * zoom), usual.least_side), MAX_SIDE) for side in content.size)
+    least = usual.least_side
+    if content.stroke and (usual.photo_side or (backbone in BACKBONES and content.detail > THUMBNAIL)):
+        zoom, least = min(content.detail, WRITING_SIDE) / math.sqrt(math.prod(content.size)), LEAST_WRITING_SIDE
+    elif usual.photo_side:
+        zoom = usual.photo_side / math.sqrt(math.prod(content.size))
+    height, width = (min(max(round(side * zoom), least), MAX_SIDE) for side in content.size)
     if turns:
         height = width = max(height, width)
     height, width = hints.size or (max(side, hints.crop or 0) for side in usual.size or (height, width))
