@@ -8,6 +8,7 @@ from caffe_siamese.data.feed import Feed
 from caffe_siamese.data.feed_options import FeedOptions
 from caffe_siamese.errors import InputError
 from caffe_siamese.workers import ALONE, WorkerGroup
+from caffe_siamese.workers import WorkerGroup, sharing_batches
 from caffe_siamese_tools.system.pycaffe import caffe, pb
 from support_data import batches, pair_data, write_idx
 
@@ -196,3 +197,13 @@ def test_the_caffe_binary_finds_non_ascii_names_without_a_locale(tmp_path):
         env={"LC_ALL": "C", "GLOG_minloglevel": "0"},
     )
     assert "Top shape: 2 3 24 20" in done.stderr
+
+
+def test_workers_each_get_every_identity_of_a_group_batch(faces):
+    layer, parts = pair_data(faces, batches="groups", batch_size=16), []
+    for rank in range(2):
+        with sharing_batches(type("Member", (WorkerGroup,), {"size": 2, "rank": rank})()):
+            parts.append(batches(layer))
+    whole = batches(layer)
+    assert set(parts[0]["label"][0]) == set(parts[1]["label"][0]) == set(whole["label"][0])
+    assert (np.stack([part["data"][0] for part in parts], axis=1).reshape(whole["data"].shape) == whole["data"]).all()

@@ -131,7 +131,8 @@ class Feed:
         units = np.arange(self.options.batch_size).reshape(-1, together)
         if len(units) < workers.size:
             raise InputError(f"found batch_size {units.size}, too small to share among {workers.size} workers")
-        own = units[workers.share(len(units))]
+        # Groups are dealt out like cards. A stretch would hold few identities, and BatchNorm would learn from that.
+        own = units[workers.rank :: workers.size] if self.batches == "groups" else units[workers.share(len(units))]
         return (own.T if self.batches == "halves" else own).ravel()
 
     def _draw(self, numbers: range) -> dict[int, _Drawn]:

@@ -20,7 +20,6 @@ class _Forgeries:
     def __init__(self, labels: np.ndarray, imitated: np.ndarray) -> None:
         self._others, forged = np.flatnonzero(imitated == NO_IDENTITY), np.flatnonzero(imitated != NO_IDENTITY)
         self._forged = forged[np.argsort(imitated[forged], kind="stable")]
-        self._imitated = imitated
         self._free_label = labels.max() + 2  # the one between is for images without an identity
         self._counts = np.bincount(imitated[forged], minlength=self._free_label)
         self._starts = self._counts.cumsum() - self._counts
@@ -48,10 +47,8 @@ class GroupsWithForgeries(_Forgeries):
         if len(forged) < self._forged_rows:
             forged = np.append(forged, rng.permutation(np.setdiff1d(self._forged, forged)))
         forged = forged[: self._forged_rows]
-        # Workers each take a stretch of rows, and their BatchNorms must not see forgeries apart from the rest.
-        order = np.argsort(np.append(genuine.labels, self._imitated[forged]), kind="stable")
         labels = np.append(genuine.labels, self._free_label + np.arange(len(forged)))
-        return Batch(np.append(self._others[genuine.images], forged)[order], labels[order])
+        return Batch(np.append(self._others[genuine.images], forged), labels)
 
 
 class PairsWithForgeries(_Forgeries):
