@@ -108,9 +108,9 @@ def test_a_batch_depends_on_seed_rank_and_number_alone(noise, layout):
     whole = filled(used, 7)[0]
     assert (filled(feed(), 7)[0] == whole).all() and all((other != whole).any() for other, _ in others)
     teams = [type("Member", (WorkerGroup,), {"rank": rank, "size": 4})() for rank in range(4)]
-    halves = 2 if layout == "halves" else 1
-    parts = [filled(feed(team=team), 7)[0].reshape(halves, -1) for team in teams]
-    np.testing.assert_array_equal(np.hstack(parts), whole.reshape(halves, -1))
+    stretches = {"halves": 2, "groups": 3}.get(layout, 1)  # each is shared out; groups are dealt a row at a time
+    parts = [filled(feed(team=team), 7)[0].reshape(stretches, -1) for team in teams]
+    np.testing.assert_array_equal(np.hstack(parts), whole.reshape(stretches, -1))
 
 
 def test_a_small_cache_bounds_memory_and_changes_no_batch(faces):

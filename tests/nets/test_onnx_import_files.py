@@ -58,7 +58,8 @@ def test_the_result_trains_and_exports_as_any_backbone(faces, tmp_path):
     np.testing.assert_allclose(forward(net, converted.feature, images), in_onnx_runtime(path, images), atol=1e-4)
 
     files = {"backbone": str(converted.prototxt), "weights": str(converted.weights), "feature": converted.feature}
-    model = siamese.train(faces, out=tmp_path / "run", iterations=2, batch_size=16, mean=128, scale=0.02, **files)
+    settings = {"iterations": 2, "batch_size": 16, "mean": 128, "scale": 0.02, "learning_rate": 1e-4}
+    model = siamese.train(faces, out=tmp_path / "run", **settings, **files)
     assert model.export(tmp_path / "again.onnx") < 1e-4
     solver = caffe.get_solver(str(tmp_path / "run/solver.prototxt"))
     solver.net.copy_from(str(converted.weights))
