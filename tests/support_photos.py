@@ -3,9 +3,9 @@
 import os
 
 import cv2
+import matplotlib
 import numpy as np
 import pytest
-from matplotlib import cbook
 
 from caffe_siamese.data.faces import YUNET
 from caffe_siamese.errors import InputError
@@ -17,8 +17,10 @@ EYES = np.array([[223.0, 190.0], [307.0, 186.0]])
 
 
 def portrait():
-    with cbook.get_sample_data("grace_hopper.jpg") as file:
-        return cv2.imdecode(np.frombuffer(file.read(), np.uint8), cv2.IMREAD_COLOR)
+    path = os.path.join(matplotlib.get_data_path(), "sample_data", "grace_hopper.jpg")
+    if not os.path.exists(path):
+        pytest.skip("Debian's package of Matplotlib lacks its sample portrait")
+    return cv2.imread(path)
 
 
 def placed(image, degrees, scale, middle, size=(640, 480), canvas=None):

@@ -16,6 +16,7 @@ from caffe_siamese_tools.nets import weights
 from caffe_siamese_tools.nets.backbones import BACKBONES
 from caffe_siamese_tools.nets.chain import built_in
 from caffe_siamese_tools.nets.forward import DeployNet
+from support_images import photo
 from support_photos import portrait, published_file
 
 MILITARY_UNIFORM = 652  # ImageNet's class
@@ -67,7 +68,7 @@ def plain_resnet18(tensors, bgr):
 
 @pytest.mark.parametrize(("size", "rgb"), [((64, 64), False), ((45, 70), True)])
 def test_resnet18_equals_a_plain_one(size, rgb):
-    pixels = cv2.resize(portrait(), size, interpolation=cv2.INTER_AREA)
+    pixels = photo(size)
     wanted = plain_resnet18(load(published_file("resnet18")), pixels)
     np.testing.assert_allclose(pooled_features("resnet18", pixels, rgb), wanted, atol=2e-3 * wanted.max())
 
