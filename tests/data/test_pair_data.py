@@ -7,8 +7,7 @@ import support
 from caffe_siamese.data.feed import Feed
 from caffe_siamese.data.feed_options import FeedOptions
 from caffe_siamese.errors import InputError
-from caffe_siamese.workers import ALONE, WorkerGroup
-from caffe_siamese.workers import WorkerGroup, sharing_batches
+from caffe_siamese.workers import ALONE, WorkerGroup, sharing_batches
 from caffe_siamese_tools.system.pycaffe import caffe, pb
 from support_data import batches, pair_data, write_idx
 
