@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from caffe_siamese_tools.nets.chain import Chain
+from caffe_siamese_tools.nets.imagenet import residual_block
 from caffe_siamese_tools.nets.tower import Tower
 
 
@@ -49,15 +50,10 @@ def resnet18() -> Tower:
     net = _Blocks()
     net.block(64, 7, 2, "ReLU")
     net.pool("pool", kernel_size=3)
+    channels = 64
     for outputs, stride in [(64, 1), (64, 1), (128, 2), (128, 1), (256, 2), (256, 1), (512, 2), (512, 1)]:
-        shortcut = source = net.top
-        if stride > 1:
-            net.block(outputs, 1, stride)
-            shortcut, net.top = net.top, source
-        net.block(outputs, 3, stride, "ReLU")
-        net.block(outputs, 3)
-        net.add_shortcut(f"sum{len(net.layers)}", shortcut)
-        net.in_place("ReLU", "relu")
+        residual_block(net, f"block{len(net.layers)}", channels, [(outputs, 3, stride), (outputs, 3, 1)], stride)
+        channels = outputs
     return net.finish("ResNet-18")
 
 
@@ -66,18 +62,12 @@ def resnet50() -> Tower:
     net = _Blocks()
     net.block(64, 7, 2, "ReLU")
     net.pool("pool", kernel_size=3)
+    channels = 64
     for width, count, first_stride in [(64, 3, 1), (128, 4, 2), (256, 6, 2), (512, 3, 2)]:
-        for block in range(count):
-            shortcut = source = net.top
-            stride = 1 if block else first_stride
-            if not block:
-                net.block(4 * width, 1, stride)
-                shortcut, net.top = net.top, source
-            net.block(width, 1, stride, "ReLU")
-            net.block(width, 3, 1, "ReLU")
-            net.block(4 * width, 1)
-            net.add_shortcut(f"sum{len(net.layers)}", shortcut)
-            net.in_place("ReLU", "relu")
+        for stride in [first_stride] + [1] * (count - 1):
+            units = [(width, 1, stride), (width, 3, 1), (4 * width, 1, 1)]
+            residual_block(net, f"block{len(net.layers)}", channels, units, stride)
+            channels = 4 * width
     return net.finish("ResNet-50")
 
 

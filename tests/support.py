@@ -98,3 +98,10 @@ def overlay_environment(folder):
     paths = [path for path in sys.path if os.path.basename(path) in ("site-packages", "dist-packages")]
     (next(folder.glob("lib/*/site-packages")) / "behind.pth").write_text("\n".join(paths))
     return folder / "bin/python"
+
+
+def program(path, script):
+    """Writes a shell script. Returns the environment in which it is found first."""
+    path.write_text(f"#!/bin/sh\n{script}\n")
+    path.chmod(0o755)
+    return {"PATH": f"{path.parent}{os.pathsep}{os.environ['PATH']}"}

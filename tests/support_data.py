@@ -14,6 +14,7 @@ from caffe_siamese.data.dataset import numbered
 from caffe_siamese.data.idx import Arrays
 from caffe_siamese.data.labels import drop_missing_identities
 from caffe_siamese.data.options import ReadOptions
+from caffe_siamese.workers import WorkerGroup
 from caffe_siamese_tools.system.pycaffe import caffe, load_net_text, pb
 
 
@@ -83,3 +84,8 @@ def write_leveldb(folder, records):
     library.leveldb_close(database)
     assert not error.value
     return folder
+
+
+def worker(rank, size):
+    """One of `size` workers, as far as the sharing of batches goes."""
+    return type("Member", (WorkerGroup,), {"rank": rank, "size": size})()

@@ -1,6 +1,5 @@
 """Where the set-up takes Caffe's source from, the schema that it writes, and the order of the image's stages."""
 
-import os
 import re
 import shutil
 import sys
@@ -32,9 +31,7 @@ def fetch(tmp_path):
     )
 
     def run(mirror, status):
-        (tmp_path / "apt-get").write_text(f"#!/bin/sh\necho '{mirror}'\n")
-        (tmp_path / "apt-get").chmod(0o755)
-        env = {"PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}", "CAFFE_SOURCE": ""}
+        env = {**support.program(tmp_path / "apt-get", f"echo '{mirror}'"), "CAFFE_SOURCE": ""}
         return support.run(script, tmp_path / "fetched", env=env, status=status).stderr
 
     return run

@@ -7,9 +7,9 @@ import support
 from caffe_siamese.data.feed import Feed
 from caffe_siamese.data.feed_options import FeedOptions
 from caffe_siamese.errors import InputError
-from caffe_siamese.workers import ALONE, WorkerGroup, sharing_batches
+from caffe_siamese.workers import ALONE, sharing_batches
 from caffe_siamese_tools.system.pycaffe import caffe, pb
-from support_data import batches, pair_data, write_idx
+from support_data import batches, pair_data, worker, write_idx
 
 LAYOUTS = ["groups", "adjacent", "halves"]
 IMAGES = np.random.default_rng(0).integers(256, size=(24, 6, 6))
@@ -106,7 +106,7 @@ def test_a_batch_depends_on_seed_rank_and_number_alone(noise, layout):
     others = [filled(used, 8), filled(feed(seed=1), 7), filled(feed(rank=1), 7)]
     whole = filled(used, 7)[0]
     assert (filled(feed(), 7)[0] == whole).all() and all((other != whole).any() for other, _ in others)
-    teams = [type("Member", (WorkerGroup,), {"rank": rank, "size": 4})() for rank in range(4)]
+    teams = [worker(rank, 4) for rank in range(4)]
     stretches = {"halves": 2, "groups": 3}.get(layout, 1)  # each is shared out; groups are dealt a row at a time
     parts = [filled(feed(team=team), 7)[0].reshape(stretches, -1) for team in teams]
     np.testing.assert_array_equal(np.hstack(parts), whole.reshape(stretches, -1))
@@ -201,7 +201,7 @@ def test_the_caffe_binary_finds_non_ascii_names_without_a_locale(tmp_path):
 def test_workers_each_get_every_identity_of_a_group_batch(faces):
     layer, parts = pair_data(faces, batches="groups", batch_size=16), []
     for rank in range(2):
-        with sharing_batches(type("Member", (WorkerGroup,), {"size": 2, "rank": rank})()):
+        with sharing_batches(worker(rank, 2)):
             parts.append(batches(layer))
     whole = batches(layer)
     assert set(parts[0]["label"][0]) == set(parts[1]["label"][0]) == set(whole["label"][0])

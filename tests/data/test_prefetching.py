@@ -21,9 +21,9 @@ from caffe_siamese.data.prefetching import TRIAL_BATCHES, Trial
 from caffe_siamese.errors import InputError
 from caffe_siamese.layers import pair_data as pair_data_layer
 from caffe_siamese.system import count_cores
-from caffe_siamese.workers import WorkerGroup, sharing_batches
+from caffe_siamese.workers import sharing_batches
 from caffe_siamese_tools.system.pycaffe import caffe, load_net_text, pb
-from support_data import pair_data
+from support_data import pair_data, worker
 
 pytestmark = pytest.mark.skipif(not Path("/proc/self/stat").exists(), reason="looks for processes in /proc")
 two_cores = pytest.mark.skipif(count_cores() < 2, reason="helpers start only with a core to spare")
@@ -179,7 +179,7 @@ def test_no_helper_starts_in_a_test_net(faces):
 
 
 def test_workers_that_fill_the_cores_get_helpers_only_on_a_gpu(faces):
-    with sharing_batches(type("Member", (WorkerGroup,), {"size": 2})()), helped(faces, 2) as net:
+    with sharing_batches(worker(0, 2)), helped(faces, 2) as net:
         check_batches(net, range(12))
         assert len(helpers_of(net)) == (0 if support.GPU is None else 2)
 

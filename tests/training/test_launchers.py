@@ -10,7 +10,7 @@ import pytest
 from caffe_siamese.system import count_cores
 from caffe_siamese_tools.system.devices import gpu_of_rank
 from caffe_siamese_tools.training import session
-from support import COMMAND, MPIEXEC, ROOT, cli, command, overlay_environment, run
+from support import COMMAND, MPIEXEC, ROOT, cli, command, overlay_environment, program, run
 from support_training import arguments, last_weights
 
 pytest.importorskip("mpi4py", reason="the mpi extra is not installed")
@@ -45,12 +45,6 @@ def by_default(data, folder):
         "--iterations",
         2,
     ]
-
-
-def program(path, script):
-    path.write_text(f"#!/bin/sh\n{script}\n")
-    path.chmod(0o755)
-    return {"PATH": f"{path.parent}{os.pathsep}{os.environ['PATH']}"}
 
 
 @pytest.fixture(scope="module")

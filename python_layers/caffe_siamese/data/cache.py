@@ -76,9 +76,9 @@ class ImageCache:
 
     def __init__(self, images: ImageSet, resizing: Resizing, megabytes: int = DEFAULT_MB) -> None:
         """`images` is the whole source, as it was opened."""
-        self._store, self.resizing = images.store, part_of(Resizing, resizing)
-        key = hashlib.sha256(ascii([images.store.version(), self.resizing, megabytes]).encode()).hexdigest()
-        self.decoded = _in_use.get(key) or _decode_all(key, images.store, len(images), self.resizing, megabytes)
+        self._store, self._resizing = images.store, part_of(Resizing, resizing)
+        key = hashlib.sha256(ascii([images.store.version(), self._resizing, megabytes]).encode()).hexdigest()
+        self.decoded = _in_use.get(key) or _decode_all(key, images.store, len(images), self._resizing, megabytes)
         _in_use[key] = self.decoded
 
     def fingerprints(self, images: ImageSet) -> np.ndarray:
@@ -95,7 +95,7 @@ class ImageCache:
             return kept.take(items, axis=0)
         pixels = np.empty((len(items), *kept.shape[1:]), np.uint8)
         for row, item in enumerate(items):
-            pixels[row] = kept[item] if item < len(kept) else self.resizing.load(self._store, item)
+            pixels[row] = kept[item] if item < len(kept) else self._resizing.load(self._store, item)
         return pixels
 
 

@@ -47,6 +47,10 @@ class ImageSet:
     def name(self, image: int) -> str:
         return self.store.name(int(self.items[image]))
 
+    def evenly_spaced(self, count: int) -> np.ndarray:
+        """Up to `count` images, from the first to the last."""
+        return np.unique(np.linspace(0, len(self) - 1, count).astype(int))
+
     def describe(self) -> str:
         return counted(len(self), "image")
 
@@ -160,6 +164,11 @@ def numbered(source: str, store: Store, values: np.ndarray) -> LabelledSet:
     """The set in which image i of `store` has the numeric label `values[i]`."""
     names, labels = np.unique(values, return_inverse=True)
     return LabelledSet(source, store, np.arange(len(labels)), (), labels, [str(name) for name in names])
+
+
+def with_own_labels(labels: np.ndarray) -> np.ndarray:
+    """Each image with no identity gets a label that no other has, above all those in use."""
+    return np.where(labels == NO_IDENTITY, labels.max() + 1 + np.arange(len(labels)), labels)
 
 
 def has_both_kinds(dataset: Dataset) -> bool:

@@ -9,8 +9,9 @@ from typing import Sequence
 
 import numpy as np
 
-from caffe_siamese.data.dataset import NO_IDENTITY, LabelledSet, PairSet
-from caffe_siamese.data.labels import plain_label
+from caffe_siamese.data.dataset import NO_IDENTITY, LabelledSet, PairSet, has_both_kinds
+from caffe_siamese.data.labels import plain_label, refuse_catch_all
+from caffe_siamese.data.options import ReadOptions
 from caffe_siamese.errors import InputError, counted, first_few
 
 _FORGERY_WORD = re.compile(r"(?<![a-z])(forg(ed|ery|eries|s)?|fakes?|spoofs?|counterfeits?)(?![a-z])", re.IGNORECASE)
@@ -72,6 +73,12 @@ def refuse_unmarked_forgeries(dataset: LabelledSet, suffix: str | None) -> None:
     )
 
 
+def refuse_false_identities(dataset: LabelledSet, options: ReadOptions) -> None:
+    """Stop at labels that seem to be no person's: a catch-all, or forgeries."""
+    refuse_catch_all(dataset, options)
+    refuse_unmarked_forgeries(dataset, options.forgery_suffix)
+
+
 def skilled_pairs(dataset: LabelledSet) -> PairSet | None:
     """Each writer's genuine images against each other, and against that writer's forgeries. None if either is lacking.
 
@@ -90,4 +97,4 @@ def skilled_pairs(dataset: LabelledSet) -> PairSet | None:
         first, second = np.repeat(genuine, len(forged)), np.tile(forged, len(genuine))
         parts.append(np.column_stack([first, second, np.zeros_like(first)]))
     pairs = PairSet(dataset.source, dataset.store, dataset.items, (), np.concatenate(parts))
-    return pairs if all(pairs.count_pairs()) else None
+    return pairs if has_both_kinds(pairs) else None

@@ -13,6 +13,12 @@ class Framed(NamedTuple):
     subjects: int = 1  # how many were found. With none, the pixels are blank.
 
 
+def rescaled(pixels: np.ndarray, scale: float) -> np.ndarray:
+    """The whole image in its own proportions, averaged where it shrinks."""
+    width, height = (max(round(side * scale), 1) for side in pixels.shape[1::-1])
+    return cv2.resize(pixels, (width, height), interpolation=cv2.INTER_AREA)
+
+
 def view_of(pixels: np.ndarray, matrix: np.ndarray, size: tuple[int, int], fill: Sequence[float] = (0,)) -> np.ndarray:
     """The view of `size` (a width and a height) in which each point (x, y) of the image lies at `matrix` @ (x, y, 1).
 
@@ -21,8 +27,8 @@ def view_of(pixels: np.ndarray, matrix: np.ndarray, size: tuple[int, int], fill:
     scale = float(np.hypot(*matrix[:, 0]))
     if scale < 1:
         sides = np.array(pixels.shape[1::-1])
-        shrunk = np.maximum(np.round(sides * scale), 1).astype(int)
-        pixels, steps = cv2.resize(pixels, tuple(shrunk.tolist()), interpolation=cv2.INTER_AREA), sides / shrunk
+        pixels = rescaled(pixels, scale)
+        steps = sides / pixels.shape[1::-1]
         # The middle of a new pixel p lies at steps * p + (steps - 1) / 2 among the old ones.
         matrix = np.column_stack([matrix[:, :2] * steps, matrix @ [*((steps - 1) / 2), 1]])
     return cv2.warpAffine(pixels, matrix, size, borderValue=tuple(fill))

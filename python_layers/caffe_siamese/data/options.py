@@ -21,8 +21,9 @@ def _name_or_number(value: Any) -> str:
 
 
 PATTERN = Kind("a regular expression", _pattern)
-FACE, INK = "face", "ink"  # the alignments
 NAME = Kind("a name or a number", _name_or_number)
+
+FACE, INK = "face", "ink"  # the alignments
 
 
 @dataclass(frozen=True)

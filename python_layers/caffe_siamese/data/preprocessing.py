@@ -52,8 +52,8 @@ class Resizing:
             pixels, subjects = ALIGNMENTS[self.align].frame(pixels, (self.width, self.height))
         elif self.keep_aspect:
             pixels = framing.padded(pixels, (self.width, self.height))
-        if pixels.ndim == 3 and self.channels == 1:
-            pixels = cv2.cvtColor(pixels, cv2.COLOR_BGR2GRAY)
+        if self.channels == 1:
+            pixels = framing.grey_of(pixels)
         if pixels.shape[:2] != (self.height, self.width):
             pixels = self._resized(pixels)
         if pixels.ndim == 2 and self.channels == 3:

@@ -9,7 +9,7 @@ import numpy as np
 
 from caffe_siamese.data.dataset import LabelledSet, PairSet, numbered
 from caffe_siamese.data.files import Files
-from caffe_siamese.data.forgeries import find_writers, mark_forgeries, refuse_unmarked_forgeries
+from caffe_siamese.data.forgeries import find_writers, mark_forgeries, refuse_false_identities
 from caffe_siamese.data.formats import open_dataset
 from caffe_siamese.data.labels import drop_missing_identities, refuse_catch_all
 from caffe_siamese.data.options import ReadOptions
@@ -27,8 +27,7 @@ def open_gallery(source: str, options: ReadOptions, embedder: Embedder, workers:
         if isinstance(images, PairSet):
             raise InputError(f"{source}: found a list of pairs, wanted a gallery of labelled images")
         if isinstance(images, LabelledSet):
-            refuse_catch_all(images, options)
-            refuse_unmarked_forgeries(images, options.forgery_suffix)
+            refuse_false_identities(images, options)
             images = images.without_forgeries()
         found = embeddings_of(images, embedder, workers)
     if (found.labels == "").all():
@@ -49,9 +48,11 @@ def _read_as_data(found: Embeddings, source: str, options: ReadOptions) -> Embed
 
 def forged_writers(probes: LabelledSet, options: ReadOptions, enrolled: Embeddings) -> list[str | None]:
     """For each probe that is a forgery, the enrolled identity that it imitates, or "" if none is. Else None."""
-    unmarked = open_dataset(probes.source, replace(options, forgery_suffix=None), "test")
-    if not options.forgery_suffix or not isinstance(unmarked, LabelledSet):
+    if not options.forgery_suffix:
         return [None] * len(probes)
+    # `probes` no longer has the labels of forgeries whose writer is only in the gallery.
+    unmarked = open_dataset(probes.source, replace(options, forgery_suffix=None), "test")
+    assert isinstance(unmarked, LabelledSet)  # as `probes` is, which came from the same source
     writers = find_writers(unmarked.identities, options.forgery_suffix, np.unique(enrolled.labels).tolist())
     names = map(unmarked.identity, np.searchsorted(unmarked.items, probes.items))
     return [(writers[name] or "") if name in writers else None for name in names]

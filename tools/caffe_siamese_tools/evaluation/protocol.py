@@ -11,9 +11,8 @@ from caffe_siamese.data.alignments import names_without_subject, subject_notes
 from caffe_siamese.data.copies import once_per_identity
 from caffe_siamese.data.dataset import Dataset, LabelledSet, PairSet, has_both_kinds, require_both_kinds
 from caffe_siamese.data.fingerprints import found_in
-from caffe_siamese.data.forgeries import refuse_unmarked_forgeries
+from caffe_siamese.data.forgeries import refuse_false_identities
 from caffe_siamese.data.formats import open_dataset
-from caffe_siamese.data.labels import refuse_catch_all
 from caffe_siamese.data.options import ReadOptions
 from caffe_siamese.data.separation import refuse_reversed_flags
 from caffe_siamese.errors import InputError, counted
@@ -79,8 +78,7 @@ def open_scored(data: str, pairs: str | None, options: ReadOptions, as_probes: b
         probes = open_dataset(data, options, "test")
         if pairs or not isinstance(probes, LabelledSet):
             raise InputError(f"{pairs or data}: --gallery wants probes with identities, to know the right answers")
-        refuse_catch_all(probes, options)
-        refuse_unmarked_forgeries(probes, options.forgery_suffix)
+        refuse_false_identities(probes, options)
         return Opened(probes, [probes.source], needs_pairs=False)
     if pairs:
         root = options.root or data
@@ -89,8 +87,7 @@ def open_scored(data: str, pairs: str | None, options: ReadOptions, as_probes: b
     dataset = require_both_kinds(open_dataset(data, options, "test"))
     if isinstance(dataset, PairSet):
         return Opened(dataset, [dataset.source], deal_folds(dataset.pairs[:, 2]))
-    refuse_catch_all(dataset, options)
-    refuse_unmarked_forgeries(dataset, options.forgery_suffix)
+    refuse_false_identities(dataset, options)
     return Opened(dataset, [dataset.source])
 
 

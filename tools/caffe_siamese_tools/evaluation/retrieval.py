@@ -6,7 +6,7 @@ from typing import Sequence
 
 import numpy as np
 
-from caffe_siamese.data.dataset import NO_IDENTITY
+from caffe_siamese.data.dataset import with_own_labels
 from caffe_siamese.maths.jit import kernel
 from caffe_siamese_tools.evaluation.distances import Blocks, over_blocks, pair_distances
 
@@ -20,8 +20,7 @@ def ranking(rows: np.ndarray, labels: np.ndarray) -> tuple[float, float]:
     R is the number of other images of the query's identity. Where it is 0 the image is only a distractor.
     Of neighbours equally far, wrong ones come first, so that ties earn nothing.
     """
-    each_its_own = labels.max() + 1 + np.arange(len(labels))
-    labels = np.where(labels == NO_IDENTITY, each_its_own, labels)
+    labels = with_own_labels(labels)
     relevant = np.bincount(labels)[labels] - 1
 
     def score(blocks: Blocks) -> np.ndarray:

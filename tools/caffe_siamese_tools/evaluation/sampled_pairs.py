@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from caffe_siamese.data.dataset import NO_IDENTITY, Dataset, LabelledSet, PairSet
+from caffe_siamese.data.dataset import Dataset, LabelledSet, PairSet, with_own_labels
 from caffe_siamese.data.forgeries import skilled_pairs
 from caffe_siamese.data.holdout import linked_groups
 from caffe_siamese_tools.evaluation.all_pairs import same_pairs
@@ -30,8 +30,7 @@ def sampled_pairs(dataset: Dataset, rows: np.ndarray) -> SampledPairs:
         owners = linked_groups(dataset)
     else:
         listed = skilled_pairs(dataset)
-        owners = dataset.writers()
-        owners = np.where(owners == NO_IDENTITY, len(dataset.identities) + np.arange(len(dataset)), owners)
+        owners = with_own_labels(dataset.writers())
     if listed:
         same, different = (listed.pairs[listed.pairs[:, 2] == kind, :2] for kind in (1, 0))
     elif isinstance(dataset, LabelledSet):

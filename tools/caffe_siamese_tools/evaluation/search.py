@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from caffe_siamese.data.dataset import FEWEST_PAIRS, NO_IDENTITY, LabelledSet, lacking
+from caffe_siamese.data.dataset import FEWEST_PAIRS, NO_IDENTITY, LabelledSet, lacking, with_own_labels
 from caffe_siamese.data.labels import Cameras, plain_label, read_cameras
 from caffe_siamese.data.options import ReadOptions
 from caffe_siamese.errors import InputError
@@ -118,7 +118,7 @@ def _open_set(
             "identified": float((is_named & is_right).sum() / known),
             "misnamed": float((is_named & ~is_right & ~is_stranger).sum() / known),
         }
-        people = np.where(labels == NO_IDENTITY, labels.max() + 1 + np.arange(len(labels)), labels)
+        people = with_own_labels(labels)
         figures["intervals"] = {
             "strangers_named": mean_interval(is_named[is_stranger].astype(float), people[is_stranger]),
             "identified": mean_interval((is_named & is_right)[~is_stranger].astype(float), people[~is_stranger]),

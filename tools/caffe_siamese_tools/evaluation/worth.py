@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Callable
 
-import cv2
 import numpy as np
 
 from caffe_siamese.data.dataset import Dataset
+from caffe_siamese.data.framing import rescaled
 
 NEAR_CHANCE = 0.4
 _RAW_SIDE = 32
@@ -19,8 +19,7 @@ def raw_rows(dataset: Dataset, take: Callable[[np.ndarray], np.ndarray]) -> np.n
     for item in dataset.items[:, None]:
         pixels = take(item)[0]
         zoom = _RAW_SIDE / np.sqrt(pixels.shape[0] * pixels.shape[1])
-        size = [max(round(side * zoom), 1) for side in pixels.shape[1::-1]]
-        rows.append((cv2.resize(pixels, size, interpolation=cv2.INTER_AREA) if zoom < 1 else pixels).ravel())
+        rows.append((rescaled(pixels, zoom) if zoom < 1 else pixels).ravel())
     return np.array(rows, np.float32)
 
 

@@ -30,7 +30,7 @@ def published_weights(file: PublishedFile, tower: Tower, preprocessing: Preproce
     for before, layer in zip([None, *tower.layers], tower.layers):
         if layer.type == "Convolution":
             weights[layer.name] = [tensors[f"{layer.name}.weight"]]
-        elif layer.type == "BatchNorm" and f"{layer.name}.running_mean" in tensors:  # the last blob counts the batches
+        elif layer.type == "BatchNorm":  # the last blob counts the batches
             weights[layer.name] = [tensors[f"{layer.name}.running_{part}"] for part in ("mean", "var")] + [np.ones(1)]
         elif layer.type == "Scale" and before is not None:
             weights[layer.name] = [tensors[f"{before.name}.{part}"] for part in ("weight", "bias")]

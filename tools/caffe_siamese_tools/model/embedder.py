@@ -57,7 +57,7 @@ class Embedder:
     @cached_property
     def digest(self) -> str:
         """Stands for all that decides an embedding. Files of embeddings store it, so it must stay as it is."""
-        usual = asdict(replace(Preprocessing(1, 1, 1), resize="", decode=""))
+        usual = asdict(replace(Preprocessing(1, 1, 1), resize=""))
         settings = {name: value for name, value in self.card.embedding_settings().items() if value != usual.get(name)}
         for name in "bit_depth", "decode":  # they say how to read a kind of file, and may be given for each command
             settings.pop(name, None)

@@ -55,10 +55,8 @@ def read_embeddings(path: str, embedder: Embedder) -> Embeddings:
                 raise InputError(f"{path}: does not say which model made it; {again}")
             if str(arrays["model"]) != embedder.digest:
                 raise InputError(f"{path}: was made by another model, or before this one was trained on; {again}")
-            rows, labels = (
-                np.ascontiguousarray(arrays["embeddings"], np.float32),
-                arrays["labels"].astype(str, copy=False),
-            )
+            rows = np.ascontiguousarray(arrays["embeddings"], np.float32)
+            labels = arrays["labels"].astype(str, copy=False)
             paths = arrays["paths"]
     except InputError:
         raise

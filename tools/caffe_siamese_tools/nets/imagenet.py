@@ -40,11 +40,11 @@ def _resnet(chain: Chain, blocks: tuple[int, ...], has_bottlenecks: bool) -> Non
             units = [(width, 3, stride), (width, 3, 1)]
             if has_bottlenecks:
                 units = [(width, 1, 1), (width, 3, stride), (4 * width, 1, 1)]
-            _residual_block(chain, f"layer{stage + 1}.{block}", channels, units, stride)
+            residual_block(chain, f"layer{stage + 1}.{block}", channels, units, stride)
             channels = units[-1][0]
 
 
-def _residual_block(chain: Chain, name: str, channels: int, units: list[tuple[int, int, int]], stride: int) -> None:
+def residual_block(chain: Chain, name: str, channels: int, units: list[tuple[int, int, int]], stride: int) -> None:
     """Each of `units` is a convolution's outputs, kernel and stride."""
     shortcut = source = chain.top
     if stride > 1 or units[-1][0] != channels:

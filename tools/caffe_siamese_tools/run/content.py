@@ -14,7 +14,7 @@ import numpy as np
 from caffe_siamese.data.cache import map_images
 from caffe_siamese.data.dataset import ImageSet
 from caffe_siamese.data.faces import TEMPLATE_SIDE
-from caffe_siamese.data.framing import grey_of
+from caffe_siamese.data.framing import grey_of, rescaled
 from caffe_siamese.data.headers import read_header, shown_size
 from caffe_siamese.data.ink import ink_box, ink_of, is_paper
 from caffe_siamese.data.options import FACE, INK
@@ -56,7 +56,7 @@ class Content:
 
 
 def sample_of(images: ImageSet, count: int = SAMPLE) -> np.ndarray:
-    return images.items[np.unique(np.linspace(0, len(images) - 1, count).astype(int))]
+    return images.items[images.evenly_spaced(count)]
 
 
 def look_at(images: ImageSet, align: str | None, bit_depth: int | None) -> Content:
@@ -142,11 +142,9 @@ def _is_whole_portrait(pixels: np.ndarray) -> bool:
     cascade = os.path.join(os.path.dirname(cv2.__file__), "data", "haarcascade_frontalface_default.xml")
     if not os.path.exists(cascade):
         return False
-    scale = 200 / max(pixels.shape[:2])
-    size = [max(round(side * scale), 1) for side in pixels.shape[1::-1]]
-    small = cv2.resize(grey_of(pixels), size, interpolation=cv2.INTER_AREA)
+    small = rescaled(grey_of(pixels), 200 / max(pixels.shape[:2]))
     faces = cv2.CascadeClassifier(cascade).detectMultiScale(small, 1.2, 4)
-    return bool(len(faces)) and max(face[2] for face in faces) < _WHOLE_PORTRAIT * min(size)
+    return bool(len(faces)) and max(face[2] for face in faces) < _WHOLE_PORTRAIT * min(small.shape)
 
 
 def has_color(images: ImageSet, bit_depth: int | None) -> bool:

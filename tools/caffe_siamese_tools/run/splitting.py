@@ -9,10 +9,9 @@ import numpy as np
 
 from caffe_siamese.data.dataset import Dataset, LabelledSet, PairSet, has_both_kinds, lacking, require_both_kinds
 from caffe_siamese.data.folders import split_parts
-from caffe_siamese.data.forgeries import refuse_unmarked_forgeries, skilled_pairs
+from caffe_siamese.data.forgeries import refuse_false_identities, skilled_pairs
 from caffe_siamese.data.formats import open_dataset
 from caffe_siamese.data.holdout import ENOUGH_IDENTITIES, hold_out
-from caffe_siamese.data.labels import refuse_catch_all
 from caffe_siamese.data.options import ReadOptions
 from caffe_siamese.data.preprocessing import Resizing
 from caffe_siamese.data.selection import Selection, SourceOptions, decoded, each_once, without
@@ -35,8 +34,7 @@ def open_sources(options: TrainOptions) -> Sources:
     def checked(source: str, use: str) -> Dataset:
         dataset = require_both_kinds(open_dataset(source, options, use))
         if isinstance(dataset, LabelledSet):
-            refuse_catch_all(dataset, options)
-            refuse_unmarked_forgeries(dataset, options.forgery_suffix)
+            refuse_false_identities(dataset, options)
         return dataset
 
     test = options.test or split_parts(options.data).get("validation")

@@ -45,8 +45,8 @@ class TrainingLoop:
         self._is_first = workers.rank == 0
         definition = folder.read_definition()
         self._card = card = definition.card
-        # The user may have asked `calibrate` for another rate while the run was stopped.
         record = folder.read_record()
+        # The user may have asked `calibrate` for another rate while the run was stopped.
         self._far = card.threshold.far if card.threshold else record.chosen["far"]
         self._has_start = folder.starts_from_weights()
         self._solver = solver = Solver(definition, scratch, workers, native=on_gpu)

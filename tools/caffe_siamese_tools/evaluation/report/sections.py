@@ -42,11 +42,9 @@ def _caption(dataset: Dataset, image: int) -> str:
 
 def as_the_net_sees(dataset: Dataset, preprocessing: Preprocessing) -> str:
     """A few images after alignment, resizing and cropping, pixel for pixel."""
-    images = np.unique(np.linspace(0, len(dataset) - 1, SEEN_IMAGES).astype(int)).tolist()
-    plain, blob = (
-        replace(preprocessing, mean=(0,), scale=1, spread=(1,), rgb=False),
-        np.empty((1, *preprocessing.shape)),
-    )
+    images = dataset.evenly_spaced(SEEN_IMAGES).tolist()
+    plain = replace(preprocessing, mean=(0,), scale=1, spread=(1,), rgb=False)
+    blob = np.empty((1, *preprocessing.shape))
     zoom = max(_LEAST_SHOWN_SIDE // max(preprocessing.shape[1:]), 1)
     cards = []
     for image, pixels in zip(images, map_images(lambda image: plain.load(dataset.store, dataset.items[image]), images)):

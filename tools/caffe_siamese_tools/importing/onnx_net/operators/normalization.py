@@ -16,7 +16,7 @@ def _scaled_and_shifted(step: Step, x: Blob) -> Blob:
 
 
 def batch_norm(step: Step) -> Blob:
-    """The statistics stay as they are in training, just as they would if the exporter had folded them away."""
+    """The statistics are pinned. Training learns them afresh only if the net does not suit the data."""
     is_training = step.attribute("training_mode") or any(step.node.output[1:])
     step.require(not is_training, "was exported in training mode; export the model after model.eval()")
     mean, variance = step.constant(3), step.constant(4)
