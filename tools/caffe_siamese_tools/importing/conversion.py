@@ -11,6 +11,7 @@ from caffe_siamese_tools.importing.blob_shapes import BlobShapes, ImageShape, Ph
 from caffe_siamese_tools.importing.edit import Edit
 from caffe_siamese_tools.importing.faults import find_faults
 from caffe_siamese_tools.importing.fork_schema import as_stock
+from caffe_siamese_tools.importing.margin_heads import rewrite_margin_heads
 from caffe_siamese_tools.importing.net_file import NetFile, read_net
 from caffe_siamese_tools.importing.stated_input import of_data_layer
 from caffe_siamese_tools.nets import graph
@@ -60,9 +61,10 @@ def _rewrite_layers(file: NetFile, loss: str | None, result: Conversion) -> None
     names = {*file.net.input, *graph.names_in(file.layers)}
     inputs = {phase: _input_shapes(file, phase) for phase in pb.Phase.values()}
     done: dict[int, list[Layer]] = {phase: [] for phase in inputs}
-    rewritten, refusals = [], []
+    heads = rewrite_margin_heads(file)
+    rewritten, refusals = [], list(heads.refusals)
     for layer in file.layers:
-        phases = _phases_of(file, layer)
+        phases = file.phases_of(layer)
         shapes = BlobShapes([Phase(done[phase], inputs[phase]) for phase in phases if inputs[phase]])
         edit = Edit(layer, file.where(layer), shapes, names)
         _note_what_stays(edit, file.was_old)
@@ -81,12 +83,11 @@ def _rewrite_layers(file: NetFile, loss: str | None, result: Conversion) -> None
         for phase in phases:
             done[phase] += [*edit.inserted, layer]
     if refusals:
-        raise InputError(first_few(refusals, 100, "; "))
+        advice = "; 'train --backbone' takes this file without its head" if heads.refusals else ""
+        raise InputError(first_few(refusals, 100, "; ") + advice)
     file.layers = rewritten
-
-
-def _phases_of(file: NetFile, layer: Layer) -> list[int]:
-    return [phase for phase in pb.Phase.values() if graph.runs_in(layer, phase, file.net.state)]
+    result.changes += heads.changes
+    result.notes += heads.notes
 
 
 def _input_shapes(file: NetFile, phase: int) -> dict[str, ImageShape]:
@@ -94,7 +95,7 @@ def _input_shapes(file: NetFile, phase: int) -> dict[str, ImageShape]:
     shapes = {}
     declared = list(file.net.input)
     for layer in file.layers:
-        if not layer.bottom and layer.top and phase in _phases_of(file, layer):
+        if not layer.bottom and layer.top and phase in file.phases_of(layer):
             stated = of_data_layer(file, layer, notes=[])
             size = (stated.crop, stated.crop) if stated.crop else stated.size
             shapes[layer.top[0]] = ImageShape(stated.channels, size)
@@ -121,11 +122,11 @@ def _note_what_stays(edit: Edit, was_old: bool) -> None:
 def _rename_clashing_tops(file: NetFile) -> list[str]:
     """Rename a top that is written twice, on which Caffe aborts, or in place where our layer cannot be."""
     changes = []
-    taken = _blobs_made(file)
+    taken = file.blobs_made()
     writes = {phase: Counter(file.net.input) for phase in pb.Phase.values()}
     renamed: dict[int, dict[str, str]] = {phase: {} for phase in writes}
     for layer in file.layers:
-        phases = _phases_of(file, layer)
+        phases = file.phases_of(layer)
         old_bottoms = list(layer.bottom)
         current_names = ChainMap(*(renamed[phase] for phase in phases))
         layer.bottom[:] = [current_names.get(name, name) for name in old_bottoms]
@@ -150,7 +151,7 @@ def _rename_clashing_tops(file: NetFile) -> list[str]:
 
 def _remove_unfed_accuracy(file: NetFile) -> list[str]:
     """Deploy nets are often cut from training nets, with the Accuracy left behind."""
-    made = _blobs_made(file)
+    made = file.blobs_made()
     kept, changes = [], []
     for layer in file.layers:
         if layer.type == "Accuracy" and not made.issuperset(layer.bottom[1:]):
@@ -159,7 +160,3 @@ def _remove_unfed_accuracy(file: NetFile) -> list[str]:
             kept.append(layer)
     file.layers = kept
     return changes
-
-
-def _blobs_made(file: NetFile) -> set[str]:
-    return {*file.net.input, *(name for layer in file.layers for name in layer.top)}

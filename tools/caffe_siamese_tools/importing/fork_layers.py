@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Callable, Mapping
 
-from caffe_siamese_tools.importing import stand_ins
+from caffe_siamese_tools.importing import margin_layers, stand_ins
 from caffe_siamese_tools.importing.edit import Edit
 from caffe_siamese_tools.nets.parts import Layer, is_ours
 
@@ -33,6 +33,10 @@ FORK_LAYERS = (
     ForkLayer(("DepthwiseConvolution", "DepthWiseConvolution", "DepthwiseConv"), stand_ins.depthwise),
     ForkLayer(("ConvolutionDepthwise", "ConvolutionDepthWise", "ConvDepthwise"), stand_ins.depthwise_by_input),
     ForkLayer(("Flip",), stand_ins.flip, block="flip_param", defaults={"flip_width": True, "flip_height": False}),
+    *(
+        ForkLayer((margin.type,), margin_layers.refuse_outside_head, margin.block, margin.defaults)
+        for margin in margin_layers.MARGIN_LAYERS
+    ),
 )
 BY_TYPE = {name: fork for fork in FORK_LAYERS for name in fork.types}
 

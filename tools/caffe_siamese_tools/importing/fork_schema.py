@@ -15,7 +15,11 @@ _FIELD_TYPES = {bool: _Field.TYPE_BOOL, float: _Field.TYPE_FLOAT, int: _Field.TY
 FIRST_NUMBER = 90_001  # of the added fields; text files never show it
 
 # What the forks add to Caffe's own messages, with the defaults. The blocks of their layers are in FORK_LAYERS.
-_ADDED_FIELDS: dict[str, dict[str, Any]] = {"FillerParameter": {"alpha": 0.0}, "ImageDataParameter": {"pair_size": 1}}
+_ADDED_FIELDS: dict[str, dict[str, Any]] = {
+    "FillerParameter": {"alpha": 0.0},
+    "ImageDataParameter": {"pair_size": 1},
+    "InnerProductParameter": {"normalize": False},
+}
 
 
 @lru_cache(maxsize=None)

@@ -49,13 +49,13 @@ def _before_classifier(classifier: Layer, bottom: str) -> Guess:
 
 def follows_normalization(layers: list[Layer], blob: str) -> bool:
     """Whether `blob` is a unit vector but for the scaling and dropout that a classifier wants."""
-    for layer, _ in _trunk(layers, blob):
+    for layer, _ in trunk(layers, blob):
         if layer.type not in ("Scale", "Power", "Dropout") or layer.power_param.power != 1:
             return is_normalization(layer)
     return False
 
 
-def _trunk(layers: list[Layer], blob: str) -> Iterator[tuple[Layer, str]]:
+def trunk(layers: list[Layer], blob: str) -> Iterator[tuple[Layer, str]]:
     """From `blob` back towards the image: each layer, with the bottom by which the image reaches it."""
     for index in reversed(range(len(layers))):
         layer = layers[index]
@@ -119,7 +119,7 @@ class Heads:
         return self._layers[:index]
 
     def _trunk_of(self, head: Layer) -> Iterator[tuple[Layer, str]]:
-        return _trunk(self._before(head), head.bottom[0])
+        return trunk(self._before(head), head.bottom[0])
 
     def _reads_scores(self, layer: Layer) -> bool:
         if not layer.bottom:

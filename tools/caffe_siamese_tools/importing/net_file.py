@@ -9,8 +9,10 @@ from caffe_siamese.errors import InputError
 from caffe_siamese_tools.importing import fork_schema
 from caffe_siamese_tools.importing.old_syntax import upgrade
 from caffe_siamese_tools.importing.survey import Place, Setting, Survey, refuse_unknown
+from caffe_siamese_tools.nets import graph
 from caffe_siamese_tools.nets.parts import Layer, Net
 from caffe_siamese_tools.nets.prototxt import MAX_BYTES, parse
+from caffe_siamese_tools.system.pycaffe import pb
 
 _SOLVER_FIELDS = ("base_lr", "max_iter", "net")
 
@@ -39,6 +41,12 @@ class NetFile:
 
     def where(self, layer: Layer) -> str:
         return f"{self.path}:{self._place(layer).line}: layer {layer.name!r}"
+
+    def phases_of(self, layer: Layer) -> list[int]:
+        return [phase for phase in pb.Phase.values() if graph.runs_in(layer, phase, self.net.state)]
+
+    def blobs_made(self) -> set[str]:
+        return {*self.net.input, *(name for layer in self.layers for name in layer.top)}
 
     def has_unknown_type(self, layer: Layer) -> bool:
         """Whether its type is neither Caffe's nor one with a stand-in."""

@@ -8,7 +8,7 @@ from typing import Any
 from caffe_siamese.errors import InputError
 from caffe_siamese.layers.loss import LossOptions
 from caffe_siamese.options import parse_param_str
-from caffe_siamese_tools.importing import fork_layers
+from caffe_siamese_tools.importing import fork_layers, margin_layers
 from caffe_siamese_tools.importing.edit import Edit
 from caffe_siamese_tools.importing.fork_schema import fork_fields
 from caffe_siamese_tools.nets.losses import LEGACY_FAULT, has_wrong_gpu_gradient
@@ -20,6 +20,8 @@ _PAIR_DATA_HAS = ("source", "root_folder", "batch_size", "pair_size", "shuffle",
 def rewrite_fork_type(edit: Edit) -> None:
     if fork := fork_layers.BY_TYPE.get(edit.layer.type):
         fork.rewrite(edit)
+    elif edit.layer.type == "InnerProduct" and edit.layer.inner_product_param.normalize:
+        margin_layers.refuse_outside_head(edit)
 
 
 def drop_fork_fields(edit: Edit) -> None:
