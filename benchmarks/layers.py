@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import statistics
 import sys
-from typing import Callable
+from typing import Any, Callable
 
 import numpy as np
 
@@ -20,14 +20,18 @@ PYTHON = 'type: "Python" python_param {{ module: "caffe_siamese" layer: "{}" }}'
 LOSS = 'layer {{ name: "loss" {} bottom: "a" bottom: "b" bottom: "sim" top: "loss" loss_weight: 1 }}'
 
 
-def stepper(layers: str, **inputs: np.ndarray) -> Callable[[], None]:
-    """One forward and backward of `layers`, without the bookkeeping of pycaffe's own `forward`."""
+def net_of(layers: str, **inputs: np.ndarray) -> Any:
     tops = " ".join(f'top: "{name}"' for name in inputs)
     shapes = " ".join(f"shape {{ dim: {list(array.shape)} }}" for array in inputs.values())
     source = f'layer {{ name: "in" type: "Input" {tops} input_param {{ {shapes} }} }}'
     net = load_net_text(f"force_backward: true {source} {layers}", caffe.TRAIN)
     for name, array in inputs.items():
         net.blobs[name].data[...] = array
+    return net
+
+
+def stepper(net: Any) -> Callable[[], None]:
+    """One forward and backward, without the bookkeeping of pycaffe's own `forward`."""
     last, forward, backward = len(net.layers) - 1, net._forward, net._backward
 
     def step() -> None:
@@ -43,7 +47,7 @@ def contrastive_loss(pairs: int, width: int) -> list[Callable[[], None]]:
     a, b = rng.normal(scale=(2 * width) ** -0.5, size=(2, pairs, width))
     sim = rng.permutation(pairs) % 2
     kinds = 'type: "ContrastiveLoss"', PYTHON.format("ContrastiveLoss")
-    return [stepper(LOSS.format(kind), a=a, b=b, sim=sim) for kind in kinds]
+    return [stepper(net_of(LOSS.format(kind), a=a, b=b, sim=sim)) for kind in kinds]
 
 
 def identity2verify(pairs: int, width: int) -> list[Callable[[], None]]:
@@ -56,7 +60,7 @@ def identity2verify(pairs: int, width: int) -> list[Callable[[], None]]:
         layer {{ name: "pairs" type: "Slice" bottom: "wide" top: "a" top: "b" }}"""
     ours = f"""layer {{ name: "pairs" {PYTHON.format("Identity2Verify")}
                         bottom: "rows" bottom: "labels" top: "a" top: "b" top: "sim" }}"""
-    return [stepper(layers, rows=rows, labels=labels) for layers in (native, ours)]
+    return [stepper(net_of(layers, rows=rows, labels=labels)) for layers in (native, ours)]
 
 
 def compare(title: str, make: Callable[[int, int], list[Callable[[], None]]]) -> list[float]:

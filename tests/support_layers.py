@@ -40,6 +40,18 @@ def all_pairs_loss(options="", more="loss_weight: 1", tops="loss", bottoms="x la
     return ours("AllPairsContrastiveLoss", bottoms, tops, options, more)
 
 
+def triplet_loss(options="", more="loss_weight: 1", bottoms="x labels"):
+    return ours("TripletLoss", bottoms, "loss", options, more)
+
+
+def supcon_loss(options="", more="loss_weight: 1", bottoms="x labels"):
+    return ours("SupConLoss", bottoms, "loss", options, more)
+
+
+def arcface_loss(options=(), more="loss_weight: 1", bottoms="x labels"):
+    return ours("ArcFaceLoss", bottoms, "loss", {"identities": 4, **dict(options)}, more)
+
+
 def input_layer(**inputs):
     shapes = " ".join(f"shape {{ {' '.join(f'dim: {n}' for n in np.shape(array))} }}" for array in inputs.values())
     return layer("Input", "", " ".join(inputs), f"input_param {{ {shapes} }}")

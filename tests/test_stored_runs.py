@@ -16,12 +16,12 @@ from support_images import by_pillow, ink, strokes
 from support_training import STEPS, arguments, assert_same_result, last_weights
 
 pytestmark = pytest.mark.checkout
-FORMAT_1, FORMAT_2 = "6d34880", "38ffdc9"
+RELEASES = {1: "6d34880", 2: "38ffdc9", 3: "0fa5d20"}  # by format
 
 
 @pytest.fixture(scope="module")
 def release(tmp_path_factory):
-    return release_of(FORMAT_1, tmp_path_factory.mktemp("release"))
+    return release_of(RELEASES[1], tmp_path_factory.mktemp("release"))
 
 
 def release_of(commit, folder):
@@ -138,13 +138,17 @@ def test_a_run_on_all_parts_of_a_split_knows_that_it_saw_them(release, tmp_path)
     assert "trained on this" in refusal("calibrate", tmp_path / "run", tmp_path / "data")
 
 
-def test_a_run_of_format_2_resumes_to_the_same_model_and_identifies(faces, strangers, tmp_path):
-    release = release_of(FORMAT_2, tmp_path)
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_later_format_resumes_to_the_same_model_and_identifies(version, faces, strangers, tmp_path):
+    release = release_of(RELEASES[version], tmp_path)
     whole, stopped = (arguments(faces, tmp_path / name, "--iterations", STEPS) for name in ("whole", "stopped"))
     run(*COMMAND, *whole, env=release)
     stop_early(release, stopped, tmp_path / "stopped")
-    assert json.loads((tmp_path / "stopped/run.json").read_text())["format"] == 2
-    assert "resuming from step" in cli(*stopped).stderr and "already trained" in cli(*whole).stderr
+    assert json.loads((tmp_path / "stopped/run.json").read_text())["format"] == version
+    assert (
+        "resuming from step" in cli(*stopped).stderr
+        and "already trained" in cli(*whole, "--loss", "contrastive").stderr
+    )
     assert_same_result(tmp_path / "stopped", tmp_path / "whole")
 
     then = json.loads(run(*COMMAND, "evaluate", tmp_path / "whole", strangers, "--json", env=release).stdout)

@@ -10,10 +10,13 @@ from importlib import import_module
 
 _LAYER_MODULES = {
     "AllPairsContrastiveLoss": "all_pairs_contrastive_loss",
+    "ArcFaceLoss": "arcface_loss",
     "ContrastiveLoss": "contrastive_loss",
     "Identity2Verify": "identity2verify",
     "L2Normalize": "l2_normalize",
     "PairData": "pair_data",
+    "SupConLoss": "supcon_loss",
+    "TripletLoss": "triplet_loss",
 }
 __all__ = list(_LAYER_MODULES)
 

@@ -83,6 +83,31 @@ def test_each_quarter_turn_is_an_identity(noise):
         assert np.rot90(image, -(label % 4)).tolist() in IMAGES[label // 4 * 6 :][:6].tolist()
 
 
+@pytest.mark.parametrize("turns", [1, 4])
+def test_each_mirror_image_is_an_identity(noise, turns):
+    found = batches(pair_data(noise, channels=1, turns=turns > 1, mirror_identities=True), 6)
+    assert set(found["label"].flat) == set(range(8 * turns))
+    for image, label in zip(found["data"].reshape(-1, 6, 6), found["label"].astype(int).flat):
+        identity, pose = divmod(label, 2 * turns)
+        unmirrored = image[:, ::-1] if pose >= turns else image
+        assert np.rot90(unmirrored, -(pose % turns)).tolist() in IMAGES[identity * 6 :][:6].tolist()
+
+
+@pytest.mark.parametrize("layout", LAYOUTS[:2])
+def test_the_images_of_an_identity_are_distorted_alike_and_anew_in_each_batch(tmp_path, layout):
+    """All show the same but for a corner, and forgeries must not stand out from their writer."""
+    for number in range(24):
+        pixels = np.pad(IMAGES[0], 9)
+        pixels[0, 0] = number + 1
+        support.write_image(tmp_path / f"{number % 3}{'_forg' * (number > 17)}/{number}.png", pixels.astype(np.uint8))
+    options = {"channels": 1, "batch_size": 12, "forgery_suffix": "_forg", "batches": layout}
+    plain, found = (batches(pair_data(tmp_path, distort_identities=strength, **options), 4) for strength in (0, 2))
+    assert (found["label"] == plain["label"]).all() and found["label"].max() > 3
+    writers = (plain["data"][:, :, 0, 0, 0].astype(int) - 1) % 3 + 3 * np.arange(4)[:, None]
+    middles = found["data"][:, :, 0, 6:-6, 6:-6].reshape(48, -1)
+    assert ((middles[:, None] == middles).all(axis=2) == (writers.reshape(-1, 1) == writers.ravel())).all()
+
+
 def test_the_phases_share_no_held_out_image(flat):
     train, test = (batches(pair_data(flat, holdout=0.3), 9, phase)["data"] for phase in (caffe.TRAIN, caffe.TEST))
     assert sorted([*np.unique(train), *np.unique(test)]) == list(range(24))
@@ -135,6 +160,7 @@ def test_a_small_cache_bounds_memory_and_changes_no_batch(faces):
         ({"crop": 7}, "fit in 6 x 6"),
         ({"mean": [1, 2]}, "2 mean values"),
         ({"scale": 0}, "scale 0"),
+        ({"mirror": True, "mirror_identities": True}, "wanted one"),
         ({"turns": True, "height": 4, "width": 5}, "square"),
         ({"mean_file": "absent"}, "absent: No such file"),
         ({"mirorr": True}, "did you mean 'mirror'"),

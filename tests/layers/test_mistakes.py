@@ -7,11 +7,14 @@ import support
 import support_layers as nets
 from caffe_siamese.errors import InputError
 from caffe_siamese_tools.system.pycaffe import caffe
-from support_layers import all_pairs_loss, build, layer, ours, pair_loss, step
+from support_layers import all_pairs_loss, arcface_loss, build, layer, ours, pair_loss, step, supcon_loss, triplet_loss
 
 ONES = np.ones((4, 3))
 GOOD = {"a": ONES, "b": ONES / 2, "sim": [0, 1, 0, 1], "x": np.eye(4, 3), "labels": [0, 0, 1, 2]}
 LOSS, ALL, UNIT = pair_loss(), all_pairs_loss(), ours("L2Normalize", "x", "unit")
+TRIPLET, SUPCON, ARCFACE = triplet_loss(), supcon_loss(), arcface_loss()
+OF_LABELS = [all_pairs_loss, triplet_loss, supcon_loss, arcface_loss]  # the losses that take features and labels
+LABELLED = [loss() for loss in OF_LABELS]
 PAIRS = ours("Identity2Verify", "x labels", "even odd same")
 HUGE = {"labels": [0, 1, 2**24 + 1, 2]}
 BAD = [np.nan, np.inf, -np.inf]
@@ -27,7 +30,7 @@ MISTAKES = [
     (LOSS, {"a": 1}, "a has shape (), wanted at least one row"),
     (LOSS, {"sim": np.ones((4, 2))}, "sim has shape (4, 2), wanted one value for each of the 4 rows"),
     (pair_loss(bottoms="a b sim labels"), {"labels": [1]}, "label_b has shape (1,), wanted one value for each"),
-    *[(kind, {"labels": [1, 2]}, "labels has shape (2,), wanted one value for each") for kind in (PAIRS, ALL)],
+    *[(kind, {"labels": [1, 2]}, "labels has shape (2,), wanted one value for each") for kind in (PAIRS, *LABELLED)],
     (PAIRS, {"x": ONES.T, "labels": [1, 2, 3]}, "found an odd batch of 3 rows, wanted an even one"),
     (ALL, {"x": [[1]], "labels": [1]}, "found a batch of 1, wanted 2 to 32768 rows"),
     (ALL, {"x": np.ones(40_000), "labels": np.ones(40_000)}, "found a batch of 40000, wanted 2 to 32768 rows"),
@@ -38,20 +41,32 @@ MISTAKES = [
     (ours("L2Normalize", "x", "unit", "eps: 1"), {}, "unknown option 'eps'; its options: none"),
     (all_pairs_loss({"negative_weight": "a"}), {}, "option 'negative_weight' is 'a', wanted a number"),
     *[(LOSS, {"sim": [0, 1, bad, 1]}, f"sim is {bad} in row 2, wanted 0") for bad in (2, -1, 0.5, np.nan)],
-    *[(kind, HUGE, "label 16777216 in row 2, wanted a magnitude below 16777216") for kind in (PAIRS, ALL)],
+    *[(kind, HUGE, "label 16777216 in row 2, wanted a magnitude below 16777216") for kind in (PAIRS, *LABELLED)],
     *[(pair_loss(bottoms=f"a b {labels}"), HUGE, "label 16777216") for labels in ("sim labels", "labels sim")],
     *[(PAIRS, {"x": [[0], [0], [0], [bad]]}, "found NaN or infinite features") for bad in BAD],
     (PAIRS, {"labels": [0, np.nan, 1, 1]}, "label nan in row 1"),
     *[
         (kind, {name: [[1, 1, 1], [1, 1, 1], [1, bad, 1], [1, 1, 1]]}, "found NaN or infinite features, wanted finite")
-        for kind, name in ((LOSS, "a"), (LOSS, "b"), (ALL, "x"), (UNIT, "x"))
+        for kind, name in ((LOSS, "a"), (LOSS, "b"), (UNIT, "x"), *((loss, "x") for loss in LABELLED))
         for bad in BAD
     ],
     (LOSS, {"a": ONES * 1e30}, "their distances overflow"),
-    (ALL, {"x": np.eye(4, 3) * 1e30}, "their distances overflow"),
+    *[(kind, {"x": np.eye(4, 3) * 1e30}, "their distances overflow") for kind in (ALL, TRIPLET, SUPCON)],
+    *[(loss(bottoms="x"), {}, "found 1 bottoms, wanted 2 (features, labels)") for loss in OF_LABELS],
+    *[(loss({"margn": 1}), {}, "unknown option 'margn'") for loss in OF_LABELS],
+    *[(loss({"watch_only": True}), {}, "found watch_only with loss_weight 1") for loss in OF_LABELS],
+    *[(kind, {"x": [[1], [2]], "labels": [1, 1]}, "found a batch of 2, wanted 3 to") for kind in (TRIPLET, SUPCON)],
+    (triplet_loss({"mining": "hard"}), {}, "wanted one of all, semi-hard, batch-hard"),
+    (triplet_loss({"mining": "semi-hard", "margin": 0}), {}, "which no triplet can meet"),
+    (supcon_loss({"temperature": 0}), {}, "option 'temperature' is 0, wanted a number from 0.0001"),
+    (ours("ArcFaceLoss", "x labels", "loss"), {}, "option 'identities' is missing, wanted 2 or more"),
+    (arcface_loss({"identities": 1}), {}, "option 'identities' is 1, wanted 2 or more"),
+    (arcface_loss({"angular_margin": 28.6}), {}, "'angular_margin' is 28.6, wanted a number from 0 to 1.57"),
+    (arcface_loss({"identities": 2**24}), {"x": np.ones((4, 128))}, "by 128 values, wanted at most 2,147,483,647"),
+    *[(ARCFACE, {"labels": [0, 1, bad, 2]}, f"label {bad} in row 2, wanted a whole number") for bad in (4, -1, 0.5)],
     *[
         (loss(more=more), {}, "never back-propagated")
-        for loss in (pair_loss, all_pairs_loss)
+        for loss in (pair_loss, *OF_LABELS)
         for more in ("", "loss_weight: 0")
     ],
     (pair_loss(more="") + layer("Power", "loss", "read"), {}, "never back-propagated"),
@@ -72,7 +87,9 @@ def test_in_pycaffe(layers, inputs, message):
     assert f'layer: "{name}"' in layers and message in text and "\n" not in text
 
 
-@pytest.mark.parametrize(("layers", "change"), [(LOSS, "b"), (LOSS, "sim"), (PAIRS, "labels"), (ALL, "labels")])
+@pytest.mark.parametrize(
+    ("layers", "change"), [(LOSS, "b"), (LOSS, "sim"), *((kind, "labels") for kind in (PAIRS, *LABELLED))]
+)
 def test_shapes_are_checked_again_when_they_change(layers, change):
     net = build(layers, **GOOD)
     net.forward()
@@ -99,13 +116,14 @@ def test_the_binary_shows_the_message(tmp_path, layers, message):
 
 @pytest.mark.parametrize("bad", BAD)
 @pytest.mark.parametrize(
-    ("layers", "name"), [(LOSS, "a"), (ALL, "x"), (UNIT + all_pairs_loss(bottoms="unit labels"), "x")]
+    ("layers", "name"),
+    [(LOSS, "a"), *((loss, "x") for loss in LABELLED), (UNIT + all_pairs_loss(bottoms="unit labels"), "x")],
 )
 def test_a_test_net_reports_nan_and_goes_on(layers, name, bad):
     assert np.isnan(build(layers, caffe.TEST, **{**GOOD, name: ONES * bad}).forward()["loss"])
 
 
-@pytest.mark.parametrize("loss", [pair_loss, all_pairs_loss])
+@pytest.mark.parametrize("loss", [pair_loss, *OF_LABELS])
 @pytest.mark.parametrize(("options", "phase"), [({"watch_only": True}, caffe.TRAIN), ({}, caffe.TEST)])
 def test_a_loss_that_is_only_watched_needs_no_weight(loss, options, phase):
     net = build(loss(options, more=""), phase, **GOOD)
@@ -113,7 +131,7 @@ def test_a_loss_that_is_only_watched_needs_no_weight(loss, options, phase):
     assert not net.blobs["a"].diff.any() and not net.blobs["x"].diff.any()
 
 
-@pytest.mark.parametrize(("loss", "name"), [(pair_loss, "a"), (all_pairs_loss, "x")])
+@pytest.mark.parametrize(("loss", "name"), [(pair_loss, "a"), *((loss, "x") for loss in OF_LABELS)])
 @pytest.mark.parametrize(("own", "readers"), [("loss_weight: 0.3", ""), ("", "loss_weight: 0.3")])
 def test_a_weight_may_arrive_through_a_layer_that_reads_the_loss(loss, name, own, readers):
     net = build(loss(more=own) + layer("Power", "loss", "read", readers), **GOOD)
@@ -127,7 +145,7 @@ NEVER_SAME = {"sim": [0, 0, 0, 0], "labels": [0, 1, 2, 3]}
 NATIVE = PAIRS + layer("ContrastiveLoss", "even odd same", "loss")
 
 
-@pytest.mark.parametrize("layers", [LOSS, ALL, NATIVE])
+@pytest.mark.parametrize("layers", [LOSS, ALL, NATIVE, TRIPLET, SUPCON])
 def test_training_without_any_same_pair_is_stopped(layers):
     net = build(layers, **{**GOOD, **NEVER_SAME})
     with pytest.raises(InputError, match="no batch holds a same pair"):
@@ -135,7 +153,15 @@ def test_training_without_any_same_pair_is_stopped(layers):
             net.forward()
 
 
-@pytest.mark.parametrize("layers", [LOSS, ALL, NATIVE])
+@pytest.mark.parametrize("layers", [TRIPLET, SUPCON])
+def test_a_loss_that_needs_both_kinds_stops_without_any_different_pair(layers):
+    net = build(layers, **{**GOOD, "labels": [5, 5, 5, 5]})
+    with pytest.raises(InputError, match="no batch holds a different pair"):
+        for _ in range(200):
+            net.forward()
+
+
+@pytest.mark.parametrize("layers", [LOSS, ALL, NATIVE, TRIPLET, SUPCON])
 def test_one_same_pair_or_the_test_phase_is_enough(layers):
     once, test = build(layers, **GOOD), build(layers, caffe.TEST, **GOOD)
     once.forward()

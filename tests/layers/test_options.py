@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from caffe_siamese.data.feed_options import FeedOptions
 from caffe_siamese.errors import InputError
-from caffe_siamese.layers.loss import LossOptions
+from caffe_siamese.layers.contrastive_options import ContrastiveOptions
 from caffe_siamese.options import choice, integer, parse_param_str, several
 from caffe_siamese_tools.nets.parts import python_param
 
@@ -21,18 +21,21 @@ from caffe_siamese_tools.nets.parts import python_param
     ],
 )
 def test_what_caffe_users_type(text):
-    assert parse_param_str(LossOptions, text) == LossOptions(margin=1e-4, linear=True)
+    assert parse_param_str(ContrastiveOptions, text) == ContrastiveOptions(margin=1e-4, linear=True)
 
 
 @pytest.mark.parametrize("text", ["", " ", "{}"])
 def test_no_options(text):
-    assert parse_param_str(LossOptions, text) == LossOptions()
+    assert parse_param_str(ContrastiveOptions, text) == ContrastiveOptions()
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("margn: 1", "unknown option 'margn' (did you mean 'margin'?); its options: margin, positive_margin"),
+        (
+            "margn: 1",
+            "unknown option 'margn' (did you mean 'margin'?); its options: watch_only, margin, positive_margin",
+        ),
         *[(f"margin: {bad}", "wanted a number from 0") for bad in ("-1", "wide", "true", ".nan", "1e39", "[1]", "")],
         ("linear: 1", "option 'linear' is 1, wanted true or false"),
         ("linear: 'false'", "is 'false', wanted true or false"),
@@ -48,7 +51,7 @@ def test_no_options(text):
 )
 def test_refusals(text, message):
     with pytest.raises(InputError) as refusal:
-        parse_param_str(LossOptions, text)
+        parse_param_str(ContrastiveOptions, text)
     assert message in str(refusal.value)
 
 
@@ -62,7 +65,7 @@ def test_lookalikes_are_refused(kind, value):
 @given(st.lists(st.sampled_from([*"{}[]:,'\"\n&*!-.1e ", "margin: ", "linear: ", "!!int ", "true"])).map("".join))
 def test_any_text_gives_options_or_one_line(text):
     try:
-        options = parse_param_str(LossOptions, text)
+        options = parse_param_str(ContrastiveOptions, text)
     except InputError as error:
         assert "\n" not in str(error)
     else:

@@ -135,6 +135,14 @@ def test_any_angular_head_gives_the_forks_loss(scratch, seed, hundredths, factor
     assert our_loss(out, *batch(seed)) == pytest.approx(expected, rel=1e-3, abs=1e-3)
 
 
+def test_a_combined_head_differs_only_past_pi(tmp_path):
+    report, out = convert(tmp_path, net(margin=combined("m1: 1 m2: 0.3 m3: 0.2")))
+    x, weights, labels = batch()
+    x[0] *= -1
+    wanted = forks_loss(x, weights, labels, lambda cosine: math.cos(math.acos(cosine) + 0.3) - 0.2, 30)
+    assert our_loss(out, x, weights, labels) == pytest.approx(wanted, rel=1e-4) and "below -0.96" in report
+
+
 @pytest.mark.parametrize("top", ["margin", "cosines", "margin logged"])
 def test_an_additive_head_differs_only_on_rows_that_the_fork_spares(top, tmp_path):
     report, out = convert(tmp_path, net(margin=additive(top=top), scale=scale(bottom=top.split()[0])))
@@ -203,7 +211,6 @@ def test_a_plain_softmax_beside_the_head_stays(tmp_path):
         ({"margin": additive("bias_base: 0 bias_gamma: -5e-5 iteration: 0")}, "margin", "annealed"),
         ({"margin": additive("bias: 0.35")}, "margin", "found bias 0.35"),
         ({"margin": combined("")}, "margin", "found m1 4"),
-        ({"margin": combined("m1: 1 m2: 0.3")}, "margin", "past pi"),
         ({"margin": angular("m: 2")}, "fc6", "angular_margin"),
         ({"margin": angular(more="loss_weight: 1")}, "margin", "loss_weight"),
         ({"margin": layer("CosinAddm", "margin", "cosines x")}, "margin", "the loss's labels"),

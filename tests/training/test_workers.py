@@ -28,6 +28,9 @@ pytest.importorskip("mpi4py", reason="the mpi extra is not installed")
     [
         (2, ["--identification-weight", 0.5, "--mirror"]),
         (3, ["--mirror"]),  # 8 images in uneven shares
+        (2, ["--loss", "triplet"]),
+        (3, ["--loss", "supcon", "--mirror-identities", "--distort-identities", 2]),
+        (3, ["--loss", "arcface", "--learning-rate", 0.001, "--no-identity", "person0"]),
         (3, ["--layout", "towers"]),
         (2, ["--layout", "identity2verify", "--native"]),
     ],

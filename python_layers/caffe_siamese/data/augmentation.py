@@ -1,4 +1,4 @@
-"""Random crops, mirrors and small affine distortions of training images, and their quarter turns."""
+"""Random crops, mirrors and small affine distortions of training images."""
 
 from __future__ import annotations
 
@@ -16,8 +16,7 @@ SHEAR = 0.1
 STRETCH = 0.1  # of each axis, as a logarithm
 SHIFT = 0.06  # of the side
 
-DRAWS_PER_IMAGE = 9
-_QUARTER_TURNS = np.array([np.linalg.matrix_power([[0, -1], [1, 0]], turns) for turns in range(4)])
+DRAWS_PER_IMAGE, DRAWS_PER_DISTORTION = 9, 4
 
 
 @dataclass(frozen=True)
@@ -26,27 +25,31 @@ class Augmentation:
     distort: float = option(number(0, 5), 0.0)
     photo_changes: float = option(number(0, 2), 0.0)  # see photo_changes.py
 
-    def maps(self, turns: np.ndarray, draws: np.ndarray, size: tuple[int, int], view: tuple[int, int]) -> np.ndarray:
+    def maps(self, poses: np.ndarray, draws: np.ndarray, size: tuple[int, int], view: tuple[int, int]) -> np.ndarray:
         """For each image, the 2 x 3 matrix that takes a point (x, y, 1) of its view to a point of the image.
 
-        `size` and `view` are a width and a height. `draws` has a row of numbers from [0, 1) for each image.
+        `poses` has a 2 x 2 matrix for each image, which acts about its middle, and `draws` a row of numbers from
+        [0, 1). `size` and `view` are a width and a height.
         """
-        amounts = self.distort * (2 * draws[:, :6] - 1)
-        angle, shear, stretch = ROTATION * amounts[:, 0], SHEAR * amounts[:, 1], np.exp(STRETCH * amounts[:, 2:4])
+        linear = distortions(self.distort, draws)
         if self.mirror:
-            stretch[draws[:, 6] < 0.5, 0] *= -1
-        cos, sin = np.cos(angle), np.sin(angle)
-        rotated_and_sheared = np.stack([cos, cos * shear - sin, sin, sin * shear + cos], axis=1).reshape(-1, 2, 2)
-        linear = rotated_and_sheared * stretch[:, None, :]
-
+            linear[draws[:, 6] < 0.5, :, 0] *= -1
         view_middle, image_middle = (np.array(view) - 1) / 2, (np.array(size) - 1) / 2
         crop_corner = np.floor(draws[:, 7:9] * (np.subtract(size, view) + 1))
-        middle = view_middle + crop_corner + SHIFT * amounts[:, 4:6] * view
-        # A turn is about the middle of the image.
+        middle = view_middle + crop_corner + SHIFT * (self.distort * (2 * draws[:, 4:6] - 1)) * view
         origin = middle - linear @ view_middle - image_middle
-        maps = _QUARTER_TURNS[turns] @ np.concatenate([linear, origin[:, :, None]], axis=2)
+        maps = poses @ np.concatenate([linear, origin[:, :, None]], axis=2)
         maps[:, :, 2] += image_middle
         return maps
+
+
+def distortions(strength: float, draws: np.ndarray) -> np.ndarray:
+    """A 2 x 2 matrix that rotates, shears and stretches, from the first DRAWS_PER_DISTORTION of each row of `draws`."""
+    amounts = strength * (2 * draws[:, :DRAWS_PER_DISTORTION] - 1)
+    angle, shear, stretch = ROTATION * amounts[:, 0], SHEAR * amounts[:, 1], np.exp(STRETCH * amounts[:, 2:4])
+    cos, sin = np.cos(angle), np.sin(angle)
+    rotated_and_sheared = np.stack([cos, cos * shear - sin, sin, sin * shear + cos], axis=1).reshape(-1, 2, 2)
+    return rotated_and_sheared * stretch[:, None, :]
 
 
 def warp(pixels: np.ndarray, maps: np.ndarray, view: tuple[int, int]) -> np.ndarray:

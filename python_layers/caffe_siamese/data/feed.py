@@ -8,15 +8,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from caffe_siamese.data import lists, photo_changes, sampling
-from caffe_siamese.data.augmentation import DRAWS_PER_IMAGE, warp
+from caffe_siamese.data.augmentation import DRAWS_PER_DISTORTION, DRAWS_PER_IMAGE, distortions, warp
 from caffe_siamese.data.cache import ImageCache
 from caffe_siamese.data.dataset import NO_IDENTITY, LabelledSet, require_both_kinds
 from caffe_siamese.data.faces import detector_model
-from caffe_siamese.data.feed_options import TURNS, FeedOptions
+from caffe_siamese.data.feed_options import FeedOptions
 from caffe_siamese.data.forgery_sampling import GroupsWithForgeries, PairsWithForgeries
 from caffe_siamese.data.formats import LIST, format_of
 from caffe_siamese.data.labels import plain_label
 from caffe_siamese.data.messages import read_mean_file
+from caffe_siamese.data.new_identities import first_rows
 from caffe_siamese.data.options import FACE
 from caffe_siamese.data.selection import select
 from caffe_siamese.data.tables import read_table
@@ -41,7 +42,9 @@ class Feed:
 
     def __init__(self, options: FeedOptions, training: bool, rank: int, workers: WorkerGroup) -> None:
         self.options, self._training = options, training
-        self._turns = TURNS if options.turns and training else 1
+        self._poses = options.poses if training else options.poses[:1]
+        self._makes_identities = training and (len(self._poses) > 1 or options.distort_identities > 0)
+        self._imitated: np.ndarray | None = None  # by the sampler's numbers, as the labels that it gives
         self._seed = options.seed, rank if training else 0
         if options.align == FACE:
             detector_model(options.face_detector)
@@ -49,7 +52,7 @@ class Feed:
         self._period = options.test_batches or -(-images_per_pass // options.batch_size)
         self._rows = self._own_rows(workers)
         self.count = len(self._rows)
-        self._augments = training and bool(options.mirror or options.distort or options.crop or options.turns)
+        self._augments = training and bool(options.mirror or options.distort or options.crop or self._makes_identities)
         self._drawn: dict[int, _Drawn] = {}
         self._mean_image = None
         if options.mean_file:
@@ -63,8 +66,7 @@ class Feed:
         problem = InputError(f"{source}: listed batches want a whole list of 'path number' lines")
         if self.options.holdout or format_of(source) is not LIST:
             raise problem
-        if self._turns > 1:
-            raise InputError("found turns, which wants square images sampled by identity")
+        self._check_new_identities(has_identities=False)
         table = read_table(source, lists.root_of(source, self.options))
         if len(table.paths) != 1 or not table.columns:
             raise problem
@@ -91,8 +93,7 @@ class Feed:
         dataset, self._cache = select(whole, options, options, self._training)
         self.has_identities = isinstance(dataset, LabelledSet)
         self.batches = options.batches or ("adjacent" if self.has_identities else "halves")
-        if self._turns > 1 and (not self.has_identities or options.height != options.width):
-            raise InputError("found turns, which wants square images sampled by identity")
+        self._check_new_identities(self.has_identities)
         if self.batches != "groups" and options.batch_size % 2:
             raise InputError(
                 f"found an odd batch_size of {options.batch_size}, wanted an even one: two images make a pair"
@@ -109,11 +110,19 @@ class Feed:
         self._sampler = sampling.GivenPairs(pairs, options.batch_size, options.same_ratio, self._seed)
         return 2 * len(pairs)
 
+    def _check_new_identities(self, has_identities: bool) -> None:
+        options = self.options
+        if self._training and options.turns and (not has_identities or options.height != options.width):
+            raise InputError("found turns, which wants square images sampled by identity")
+        if self._makes_identities and not has_identities:
+            name = "mirror_identities" if options.mirror_identities else "distort_identities"
+            raise InputError(f"found {name}, which wants images sampled by identity")
+
     def _identity_sampler(self, dataset: LabelledSet) -> sampling.Sampler:
-        """It draws from every turn of every image: number i is turn i % turns of image i // turns."""
-        options, labels = self.options, self._turned(dataset.labels)
+        """It draws from every pose of every image: number i is pose i % poses of image i // poses."""
+        options, labels = self.options, self._posed(dataset.labels)
         if dataset.imitated is not None:
-            imitated = self._turned(dataset.imitated)
+            self._imitated = imitated = self._posed(dataset.imitated)
             if self.batches == "groups":
                 return GroupsWithForgeries(labels, imitated, options.batch_size, options.images_per_identity)
             return PairsWithForgeries(labels, imitated, options.batch_size, options.same_ratio)
@@ -121,9 +130,9 @@ class Feed:
             return sampling.Groups(labels, options.batch_size, options.images_per_identity)
         return sampling.RandomPairs(labels, options.batch_size, options.same_ratio)
 
-    def _turned(self, labels: np.ndarray) -> np.ndarray:
-        column = labels[:, None]
-        return np.where(column == NO_IDENTITY, NO_IDENTITY, column * self._turns + np.arange(self._turns)).ravel()
+    def _posed(self, labels: np.ndarray) -> np.ndarray:
+        column, poses = labels[:, None], len(self._poses)
+        return np.where(column == NO_IDENTITY, NO_IDENTITY, column * poses + np.arange(poses)).ravel()
 
     def _own_rows(self, workers: WorkerGroup) -> np.ndarray:
         """The rows of a drawn batch that this worker puts out, in their order. Pairs are not parted."""
@@ -143,14 +152,24 @@ class Feed:
         )
         batches = [self._sampler.draw(number, table[:, DRAWS_PER_IMAGE:]) for number, table in zip(numbers, tables)]
         drawn, labels = (np.array(column)[:, self._rows] for column in zip(*batches))
-        images, turns = np.divmod(drawn, self._turns)
+        images, pose_numbers = np.divmod(drawn, len(self._poses))
         maps: Any = [None] * len(numbers)
         if self._augments:
-            draws = tables[:, self._rows].reshape(-1, columns)
-            maps = options.maps(turns.ravel(), draws, (options.width, options.height), self._view).reshape(
-                len(numbers), -1, 2, 3
-            )
+            poses, draws = self._poses[pose_numbers.ravel()], tables[:, self._rows].reshape(-1, columns)
+            if options.distort_identities:
+                poses = poses @ np.concatenate(list(map(self._distort_identities, numbers, batches)))
+            maps = options.maps(poses, draws, (options.width, options.height), self._view)
+            maps = maps.reshape(len(numbers), -1, 2, 3)
         return dict(zip(numbers, map(_Drawn, self._items[images], labels, maps)))
+
+    def _distort_identities(self, number: int, batch: sampling.Batch) -> np.ndarray:
+        """A matrix for each of this worker's rows. A forgery has its writer's, or that would give it away."""
+        identities = batch.labels
+        if self._imitated is not None:
+            imitated = self._imitated[batch.images]
+            identities = np.where(imitated == NO_IDENTITY, identities, imitated)
+        draws = sampling.random_table(self._seed, number, len(identities), DRAWS_PER_DISTORTION, use=2)
+        return distortions(self.options.distort_identities, draws[first_rows(identities)[self._rows]])
 
     @property
     def _view(self) -> tuple[int, int]:

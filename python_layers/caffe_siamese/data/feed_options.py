@@ -6,17 +6,17 @@ from dataclasses import dataclass, replace
 
 from caffe_siamese.data.augmentation import Augmentation
 from caffe_siamese.data.dataset import ImageSet
+from caffe_siamese.data.new_identities import NewIdentities
 from caffe_siamese.data.preprocessing import MAX_SIDE, Preprocessing
 from caffe_siamese.data.selection import SourceOptions, first_size
 from caffe_siamese.errors import InputError
 from caffe_siamese.options import FLAG, TEXT, choice, integer, number, option
 
 MAX_BATCH = 65_536
-TURNS = 4
 
 
 @dataclass(frozen=True)
-class FeedOptions(SourceOptions, Augmentation, Preprocessing):
+class FeedOptions(SourceOptions, Augmentation, NewIdentities, Preprocessing):
     channels: int = option(choice(1, 3), 3)
     height: int = option(integer(0, MAX_SIDE), 0)
     width: int = option(integer(0, MAX_SIDE), 0)
@@ -29,7 +29,6 @@ class FeedOptions(SourceOptions, Augmentation, Preprocessing):
     same_ratio: float = option(number(0, 1), 0.5)
     block: int = option(integer(1), 2)
     shuffle: bool = option(FLAG, True)
-    turns: bool = option(FLAG, False)
     seed: int = option(integer(0), 0)
     test_batches: int | None = option(integer(1), None)
     resumable: bool = option(FLAG, True)
@@ -39,6 +38,8 @@ class FeedOptions(SourceOptions, Augmentation, Preprocessing):
             raise InputError("option 'source' is missing, wanted a folder, a list, a database or an IDX file")
         if bool(self.height) != bool(self.width):
             raise InputError("found just one of height and width, wanted both or neither")
+        if self.mirror and self.mirror_identities:
+            raise InputError("found mirror and mirror_identities, wanted one: a mirror image is the same or it is not")
         if self.height:
             super().__post_init__()
         if not self.decode:  # listed batches stand in for Caffe's ImageData layer

@@ -9,14 +9,16 @@ import numpy as np
 
 from caffe_siamese.errors import InputError
 from caffe_siamese.layers.base import Blobs, as_rows, check_one_per_row, count_rows, reports_errors, shape_of
-from caffe_siamese.layers.loss import PairLoss
+from caffe_siamese.layers.contrastive_options import ContrastiveOptions
+from caffe_siamese.layers.loss import Loss
+from caffe_siamese.layers.same_pairs import PairCheck
 from caffe_siamese.maths.contrastive import total_cost, write_gradients
 from caffe_siamese.maths.jit import over_rows
 from caffe_siamese.maths.labels import check_labels, flag_same
 
 
 @reports_errors
-class ContrastiveLoss(PairLoss):
+class ContrastiveLoss(Loss):
     """Stands in for Caffe's layer of this name (Hadsell, Chopra and LeCun 2006).
 
     With d = |a - b| over N pairs, and y = 1 for "same":
@@ -26,11 +28,13 @@ class ContrastiveLoss(PairLoss):
     a and b have N rows of any shape; sim, or each of two identity labels, has N values.
     """
 
+    Options = ContrastiveOptions
     bottoms = ("a, b, sim", "a, b, label_a, label_b")
     tops = ("loss",)
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         super().setup(bottom, top)
+        self._rule, self._same_pairs = self.options.rule, PairCheck(self.learns)
         self._has_labels = len(bottom) == 4
         # A net keeps its blobs for life, and looking them up again would cost a fifth of a small batch.
         self._a, self._b, self._sim, self._loss = bottom[0], bottom[1], bottom[2], top[0]
@@ -68,12 +72,12 @@ class ContrastiveLoss(PairLoss):
             check_labels(sim)
             check_labels(label_b.ravel())
             sim = flag_same(sim, label_b.ravel(), np.empty_like(sim))
-        total = self._total_cost(a, b, sim, self.rule, self._slopes)
+        total = self._total_cost(a, b, sim, self._rule, self._slopes)
         if math.isnan(total):
             _check_flags(sim)
             self.refuse_in_training(a, b)
-        if self.same_pairs.watching:
-            self.same_pairs.see(len(sim), bool(sim.any()))
+        if self._same_pairs.watching:
+            self._same_pairs.see(len(sim), bool(sim.any()))
         self._loss.data[()] = total / (2 * len(sim))
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:

@@ -7,7 +7,7 @@ from typing import Sequence
 
 from caffe_siamese.errors import InputError
 from caffe_siamese.layers.base import Blobs, Layer, check_one_per_row, count_rows, reports_errors, shape_of
-from caffe_siamese.layers.same_pairs import SamePairCheck
+from caffe_siamese.layers.same_pairs import PairCheck
 from caffe_siamese.maths.interleave import rezip, unzip
 from caffe_siamese.maths.jit import over_rows
 from caffe_siamese.maths.labels import check_labels, flag_same
@@ -28,7 +28,7 @@ class Identity2Verify(Layer):
         self._features, self._labels = bottom[0], bottom[1]
         self._even, self._odd, self._sim = top[0], top[1], top[2]
         self._shapes: object = None
-        self._same_pairs = SamePairCheck(self.training)  # for the sake of Caffe's own loss, which would not tell
+        self._same_pairs = PairCheck(self.training)  # for the sake of Caffe's own loss, which would not tell
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         features, labels = shapes = shape_of(self._features), shape_of(self._labels)

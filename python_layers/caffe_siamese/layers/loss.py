@@ -7,23 +7,29 @@ from typing import ClassVar
 
 from caffe_siamese.errors import InputError
 from caffe_siamese.layers.base import Blobs, Layer
-from caffe_siamese.layers.same_pairs import SamePairCheck
-from caffe_siamese.maths.pair_cost import LEGACY, LINEAR, SQUARED, pack_rule
 from caffe_siamese.options import FLAG, number, option
 
 MAGNITUDE = number(0, 1e12)  # beyond that a batch's squares overflow float32, and the features would get the blame
 
 
+@dataclass(frozen=True)
+class LossOptions:
+    watch_only: bool = option(FLAG, False)
+
+
 class Loss(Layer):
-    """The first top is the loss, and any others are scalars for the log. The options include `watch_only`.
+    """The first top is the loss, and any others are scalars for the log.
 
     A subclass's `forward` begins by calling this one.
     """
+
+    Options: ClassVar[type] = LossOptions
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         super().setup(bottom, top)
         self._weight_checked = not self.training
         self._has_run = False
+        self.learns = self.training and not self.options.watch_only
         for index in range(len(top)):
             top[index].reshape()
 
@@ -50,33 +56,3 @@ class Loss(Layer):
                 'default; wanted "loss_weight: 1" in the layer, or the option "watch_only": true to only log it'
             )
         self._has_run = True
-
-
-@dataclass(frozen=True)
-class LossOptions:
-    margin: float = option(MAGNITUDE, 1.0)
-    positive_margin: float = option(MAGNITUDE, 0.0)
-    legacy_version: bool = option(FLAG, False)
-    linear: bool = option(FLAG, False)
-    watch_only: bool = option(FLAG, False)
-
-    def __post_init__(self) -> None:
-        if self.linear and self.legacy_version:
-            raise InputError("found both linear and legacy_version, wanted at most one")
-
-    @property
-    def form(self) -> int:
-        if self.linear:
-            return LINEAR
-        return LEGACY if self.legacy_version else SQUARED
-
-
-class PairLoss(Loss):
-    """A loss that sums `maths.pair_cost` over pairs, with the settings in `rule`."""
-
-    Options: ClassVar[type] = LossOptions
-
-    def setup(self, bottom: Blobs, top: Blobs) -> None:
-        super().setup(bottom, top)
-        self.rule = pack_rule(self.options.form, self.options.margin, self.options.positive_margin)
-        self.same_pairs = SamePairCheck(self.training and not self.options.watch_only)

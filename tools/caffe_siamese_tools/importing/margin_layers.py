@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Any, Callable, Mapping, NamedTuple
 
@@ -51,9 +52,13 @@ def _combined(settings: Any) -> Margins:
     """The fork's formula is cos(m1 * theta + m2) - m3."""
     if settings.m1 != 1:
         raise InputError(f"found m1 {settings.m1:g}, wanted 1, since ArcFaceLoss does not multiply the angle")
-    if settings.m2:
-        raise InputError(f"found m2 {settings.m2:g}, wanted 0, since ArcFaceLoss differs where theta + m2 is past pi")
-    return Margins(cosine=short(settings.m3))
+    angular, difference = short(settings.m2), ""
+    if angular > 0:
+        difference = (
+            f"where a row's own cosine is below {-math.cos(angular):.2f}, so that the angle would pass pi, "
+            "the fork's cost falls again, and that of ArcFaceLoss goes on rising"
+        )
+    return Margins(angular, short(settings.m3), difference=difference)
 
 
 # `transform_test` is accepted, but in none of the forks does it have an effect.

@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from caffe_siamese.errors import InputError
-from caffe_siamese.layers.loss import LossOptions
+from caffe_siamese.layers.contrastive_options import ContrastiveOptions
 from caffe_siamese.options import parse_param_str
 from caffe_siamese_tools.importing import fork_layers, margin_layers
 from caffe_siamese_tools.importing.edit import Edit
@@ -69,7 +69,7 @@ def _make_our_loss(edit: Edit) -> None:
 def _make_native_loss(edit: Edit) -> None:
     layer = edit.layer
     try:
-        options = parse_param_str(LossOptions, layer.python_param.param_str)
+        options = parse_param_str(ContrastiveOptions, layer.python_param.param_str)
     except InputError as error:
         raise edit.refusal(str(error)) from None
     if options.linear or options.positive_margin or len(layer.bottom) != 3:

@@ -35,11 +35,10 @@ def data_layer(net: Net, name: object) -> Layer:
 def loss_layer(net: Net, name: object) -> tuple[Layer, Loss]:
     for layer in net.layer:
         for loss in LOSSES:
-            if (is_ours(layer, loss.layer) or layer.type == loss.native_type) and len(
-                layer.bottom
-            ) > loss.feature_bottoms:
+            is_this_loss = is_ours(layer, loss.layer) or layer.type == loss.native_type
+            if is_this_loss and len(layer.bottom) > loss.feature_bottoms:
                 return layer, loss
-    raise NotARunNet(f"{name} has no pair loss to watch; train such a net with 'caffe train'")
+    raise NotARunNet(f"{name} has no verification loss to watch; train such a net with 'caffe train'")
 
 
 def find_embedding(net: Net, name: object) -> Embedding:
@@ -77,7 +76,7 @@ def find_embedding(net: Net, name: object) -> Embedding:
         raise InputError(f"{name}: layer {layer.name!r} shares its name with another, and weights go by name")
     graph.rename_blob(tower.layers, images, INPUT)
     tower.name = net.name.rpartition(" (")[0] or net.name  # without the layout
-    return Embedding(tower, normalize)
+    return Embedding(tower, normalize or kind.normalizes)
 
 
 def _trace_back(layers: list[Layer], blob: str) -> Embedding:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from typing import Sequence
 
-from caffe_siamese_tools.nets.parts import Layer, Net
+from caffe_siamese_tools.nets.losses import LOSSES
+from caffe_siamese_tools.nets.parts import Layer, Net, is_ours
 from caffe_siamese_tools.system.pycaffe import pb
 
 
@@ -131,6 +132,8 @@ def count_parameters(layer: Layer) -> int:
         "PReLU": 1,
         "Scale": operand + 1 if layer.scale_param.bias_term else operand,
     }
+    if any(loss.has_centres and is_ours(layer, loss.layer) for loss in LOSSES):
+        return 1
     return counts.get(layer.type, 0)
 
 

@@ -5,8 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Callable
 
-from caffe_siamese_tools.nets.losses import ALL_PAIRS_CONTRASTIVE, CONTRASTIVE, Loss
-
 if TYPE_CHECKING:
     from caffe_siamese_tools.nets.siamese import NetBuilder
 
@@ -15,7 +13,6 @@ if TYPE_CHECKING:
 class Layout:
     name: str
     batches: str  # the option of PairData
-    loss: Loss
     # From the blobs of the embeddings and of their labels or sim, to the bottoms of the loss.
     connect: Callable[[NetBuilder, list[str]], list[str]] = lambda net, blobs: blobs
     twin_towers: bool = False
@@ -35,14 +32,9 @@ def _pair_halves(net: NetBuilder, blobs: list[str]) -> list[str]:
     return [*net.halve(embeddings, "pair"), sim]
 
 
-ALL_PAIRS = Layout("all-pairs", "groups", ALL_PAIRS_CONTRASTIVE)
-IDENTITY2VERIFY = Layout("identity2verify", "adjacent", CONTRASTIVE, _pair_adjacent_rows)
-SLICE = Layout("slice", "halves", CONTRASTIVE, _pair_halves)
-TOWERS = Layout("towers", "halves", CONTRASTIVE, twin_towers=True)
+ALL_PAIRS = Layout("all-pairs", "groups")
+IDENTITY2VERIFY = Layout("identity2verify", "adjacent", _pair_adjacent_rows)
+SLICE = Layout("slice", "halves", _pair_halves)
+TOWERS = Layout("towers", "halves", twin_towers=True)
 
 LAYOUTS = {layout.name: layout for layout in (ALL_PAIRS, IDENTITY2VERIFY, SLICE, TOWERS)}
-
-
-def layout_for_testing(layout: Layout, has_identities: bool) -> Layout:
-    """Listed validation pairs have no identities to form groups from."""
-    return SLICE if layout.takes_groups and not has_identities else layout

@@ -2,35 +2,61 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Mapping
+
+from caffe_siamese.errors import InputError
 
 SAME_DISTANCE, DIFFERENT_DISTANCE = "same_distance", "different_distance"
 
 
 @dataclass(frozen=True)
 class Loss:
+    name: str  # for `--loss`
     layer: str  # its class in `caffe_siamese`
-    feature_bottoms: int  # 1 if it takes features and labels; 2 if it takes the two sides of pairs and their sim
-    margin: float
+    options: Mapping[str, Any]  # that a generated net gives it, unless the user says otherwise
+    feature_bottoms: int = 1  # 1 if it takes features and labels; 2 if it takes the two sides of pairs and their sim
+    margin_option: str = "margin"  # the one that `--margin` sets
     positive_share: float = 0.0  # of the margin, the default positive margin
-    options: Mapping[str, Any] = field(default_factory=dict)  # that a generated net always gives it
     logged_tops: tuple[str, ...] = ()  # those after the loss
     native_type: str | None = None  # Caffe's own layer for the same, which `--native` takes
+    has_centres: bool = False  # a parameter with a row for each training identity
+    normalizes: bool = False  # it compares directions, with or without an L2Normalize before it
 
 
-ALL_PAIRS_CONTRASTIVE = Loss(
-    "AllPairsContrastiveLoss",
-    feature_bottoms=1,
-    margin=1.2,
-    positive_share=1 / 3,
-    # Different pairs are few once most lie beyond the margin; pushing those harder learns soonest.
-    options={"negative_weight": 1.5},
-    logged_tops=(SAME_DISTANCE, DIFFERENT_DISTANCE, "active_share"),
+CONTRASTIVE = Loss("contrastive", "ContrastiveLoss", {"margin": 1.0}, feature_bottoms=2, native_type="ContrastiveLoss")
+ARCFACE = Loss(
+    "arcface",
+    "ArcFaceLoss",
+    {"scale": 16, "angular_margin": 0.3},
+    margin_option="angular_margin",
+    has_centres=True,
+    normalizes=True,
 )
-CONTRASTIVE = Loss("ContrastiveLoss", feature_bottoms=2, margin=1.0, native_type="ContrastiveLoss")
+LOSSES = (
+    CONTRASTIVE,
+    Loss(
+        CONTRASTIVE.name,
+        "AllPairsContrastiveLoss",
+        # Different pairs are few once most lie beyond the margin; pushing those harder learns soonest.
+        {"margin": 1.2, "negative_weight": 1.5},
+        positive_share=1 / 3,
+        logged_tops=(SAME_DISTANCE, DIFFERENT_DISTANCE, "active_share"),
+    ),
+    Loss("triplet", "TripletLoss", {"margin": 0.2, "mining": "all"}),
+    Loss("supcon", "SupConLoss", {"temperature": 0.1}),
+    ARCFACE,
+)
+LOSS_NAMES = tuple(dict.fromkeys(loss.name for loss in LOSSES))
 
-LOSSES = (ALL_PAIRS_CONTRASTIVE, CONTRASTIVE)
+
+def loss_named(name: str, takes_groups: bool) -> Loss:
+    """Its form for batches of groups, or for batches of pairs."""
+    for loss in LOSSES:
+        if loss.name == name and (loss.feature_bottoms == 1) == takes_groups:
+            return loss
+    raise InputError(f"--loss {name} compares all the images of a batch, so it wants --layout all-pairs")
+
 
 LEGACY_FAULT = "Caffe's own ContrastiveLoss has a wrong gradient on a GPU with legacy_version"
 

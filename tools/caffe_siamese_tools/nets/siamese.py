@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any, Mapping
+from typing import Any, Mapping, NamedTuple
 
 from caffe_siamese_tools.nets.graph import count_parameters
-from caffe_siamese_tools.nets.layouts import Layout
+from caffe_siamese_tools.nets.objective import Objective
 from caffe_siamese_tools.nets.parts import (
     Layer,
     Net,
@@ -21,37 +20,36 @@ from caffe_siamese_tools.nets.parts import (
 from caffe_siamese_tools.nets.tower import INPUT, Tower
 
 
-@dataclass(frozen=True)
-class Objective:
-    """What a net is trained to do."""
+class Classes(NamedTuple):
+    """The labels that PairData gives in training, for whatever has weights for each."""
 
-    layout: Layout
-    native: bool
-    normalize: bool
-    margin: float
-    positive_margin: float
-    verification_weight: float
-    identification_weight: float
+    identities: int = 0
+    has_strangers: bool = False  # images without an identity, or forgeries; their labels are higher
 
 
-def training_net(
-    tower: Tower, objective: Objective, feed: Mapping[str, Any], identities: int, has_strangers: bool
-) -> Net:
-    """`feed` has PairData's options. The others matter to a softmax: see `NetBuilder.add_classifier`."""
+def training_net(tower: Tower, objective: Objective, feed: Mapping[str, Any], classes: Classes) -> Net:
+    """`feed` has PairData's options."""
     net = NetBuilder(tower, objective)
     classifies = objective.identification_weight > 0
     targets = net.add_data(feed, needs_labels=classifies)
     features = net.add_towers()
-    net.add_loss(features, targets[0], watch_only=not objective.verification_weight)
+    options = objective.loss_options()
+    if objective.loss.has_centres:
+        options = {"identities": classes.identities, "seed": feed.get("seed", 0), **options}
+        if classes.has_strangers:
+            options["strangers"] = True
+    if not objective.verification_weight:
+        options["watch_only"] = True
+    net.add_loss(features, targets[0], options)
     if classifies:
-        net.add_classifier(features, targets[-1], identities, has_strangers)
+        net.add_classifier(features, targets[-1], classes)
     return net.finished()
 
 
 def testing_net(tower: Tower, objective: Objective, feed: Mapping[str, Any]) -> Net:
     net = NetBuilder(tower, objective)
     (target,) = net.add_data(feed, needs_labels=False)
-    net.add_loss(net.add_towers(), target, watch_only=False)
+    net.add_loss(net.add_towers(), target, objective.loss_options())
     return net.finished()
 
 
@@ -109,38 +107,31 @@ class NetBuilder:
             self.add(twin)
         return self._tower.feature + suffix
 
-    def add_loss(self, features: list[str], target: str, watch_only: bool) -> None:
-        objective, loss = self._objective, self._layout.loss
+    def add_loss(self, features: list[str], target: str, options: Mapping[str, Any]) -> None:
+        objective, loss = self._objective, self._objective.loss
         if objective.normalize:
             names = ["unit"] if len(features) == 1 else ["unit_a", "unit_b"]
             features = [self.add_ours("L2Normalize", name, [raw], [name], {})[0] for name, raw in zip(names, features)]
         bottoms = self._layout.connect(self, [*features, target])
         weights = [objective.verification_weight, *(0 for _ in loss.logged_tops)]
-        options: dict[str, Any] = {"margin": objective.margin}
         if objective.native and loss.native_type:
-            self.add(
-                layer(
-                    loss.native_type, self._name("loss"), bottoms, loss_weight=weights, contrastive_loss_param=options
-                )
-            )
+            fields: dict[str, Any] = {"loss_weight": weights, "contrastive_loss_param": {"margin": options["margin"]}}
+            self.add(layer(loss.native_type, self._name("loss"), bottoms, **fields))
             return
-        if objective.positive_margin:
-            options["positive_margin"] = objective.positive_margin
-        if watch_only:
-            options["watch_only"] = True
-        options.update(loss.options)
-        self.add_ours(loss.layer, "loss", bottoms, ["loss", *loss.logged_tops], options, loss_weight=weights)
+        # Caffe gives a test net's layer the parameters of its namesake in the train net, and aborts if it has none.
+        name = "centres_loss" if loss.has_centres else "loss"
+        self.add_ours(loss.layer, name, bottoms, ["loss", *loss.logged_tops], options, loss_weight=weights)
 
-    def add_classifier(self, features: list[str], label: str, identities: int, has_strangers: bool) -> None:
-        """A softmax over the `identities`. It passes over images that have none, which PairData labels one higher."""
+    def add_classifier(self, features: list[str], label: str, classes: Classes) -> None:
+        """A softmax over the identities. It passes over images that have none, which PairData labels one higher."""
         top = features[0]
         if len(features) > 1:
             (top,) = self.add(layer("Concat", self._name("features"), features, concat_param={"axis": 0}))
         for dropout in self._tower.dropout:  # not in place, or the pair loss would see it too
             (top,) = self.add(layer("Dropout", self._name(dropout.name), [top], dropout_param=dropout.dropout_param))
-        (scores,) = self.add(inner_product(self._name("identity_scores"), top, identities))
+        (scores,) = self.add(inner_product(self._name("identity_scores"), top, classes.identities))
         softmax = layer("SoftmaxWithLoss", self._name("identity_loss"), [scores, label])
         softmax.loss_weight.append(self._objective.identification_weight)
-        if has_strangers:
-            softmax.loss_param.ignore_label = identities
+        if classes.has_strangers:
+            softmax.loss_param.ignore_label = classes.identities
         self.add(softmax)

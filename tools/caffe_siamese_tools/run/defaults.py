@@ -10,7 +10,6 @@ import numpy as np
 
 from caffe_siamese.data.augmentation import Augmentation
 from caffe_siamese.data.dataset import Dataset, ImageSet, LabelledSet
-from caffe_siamese.data.feed_options import TURNS
 from caffe_siamese.data.holdout import ENOUGH_IDENTITIES
 from caffe_siamese.data.preprocessing import MAX_SIDE, Preprocessing, Resizing
 from caffe_siamese.data.sampling import largest_group_batch
@@ -18,9 +17,8 @@ from caffe_siamese.data.selection import Selection
 from caffe_siamese.errors import InputError
 from caffe_siamese_tools.nets.backbones import BACKBONES, default_backbone, default_pretrained, defaults_of
 from caffe_siamese_tools.nets.chain import can_build_published
-from caffe_siamese_tools.nets.layouts import ALL_PAIRS, IDENTITY2VERIFY, LAYOUTS, SLICE, Layout
+from caffe_siamese_tools.nets.layouts import Layout
 from caffe_siamese_tools.nets.optimizers import OPTIMIZERS
-from caffe_siamese_tools.nets.siamese import Objective
 from caffe_siamese_tools.nets.solver import Schedule
 from caffe_siamese_tools.run.content import THUMBNAIL, Content, has_color, mirroring_is_harmless, sample_of
 from caffe_siamese_tools.run.hints import InputHints
@@ -32,52 +30,6 @@ SMALL_STEPS = 0.1  # of the usual learning rate
 WRITING_SIDE = 136  # fine writing gets at most the area of this square
 LEAST_WRITING_SIDE = 96  # a long, low signature is stretched to this height, or a deep net would lose its shape
 USUAL_BATCH = 32  # a smaller batch gets no more steps than this one would
-
-
-def choose_objective(options: TrainOptions, dataset: Dataset) -> Objective:
-    has_identities = isinstance(dataset, LabelledSet)
-    if options.layout:
-        layout = LAYOUTS[options.layout]
-    elif has_identities:
-        layout = IDENTITY2VERIFY if options.native else ALL_PAIRS
-    else:
-        layout = SLICE
-    if options.native and not layout.loss.native_type:
-        raise InputError(f"--native: Caffe has no {layout.name} loss; choose another --layout")
-    if options.native and options.positive_margin:
-        raise InputError("--native: Caffe's own loss has no positive margin")
-    if not options.verification_weight and not options.identification_weight:
-        raise InputError("--verification-weight and --identification-weight are both 0, so nothing would be learnt")
-    if options.identification_weight and isinstance(dataset, LabelledSet) and dataset.imitated is not None:
-        raise InputError("--identification-weight: a softmax over the identities has no class for forgeries")
-    for wants_identities, flag in [
-        (layout.takes_groups, f"--layout {layout.name}"),
-        (options.identification_weight, "--identification-weight"),
-        (options.turns, "--turns"),
-    ]:
-        if wants_identities and not has_identities:
-            raise InputError(f"{dataset.source}: found a list of pairs, but {flag} wants identities")
-
-    margin = layout.loss.margin if options.margin is None else options.margin
-    positive_margin = options.positive_margin
-    if positive_margin is None:
-        positive_margin = round(margin * layout.loss.positive_share, 6)
-    if options.normalize and max(margin, positive_margin) > 2:
-        raise InputError(
-            f"found a margin of {max(margin, positive_margin):g}, but embeddings of unit length are never "
-            "more than 2 apart; give a smaller --margin, or --no-normalize"
-        )
-    if 0 < margin <= positive_margin:
-        raise InputError(f"--positive-margin is {positive_margin:g}, wanted it below the margin, {margin:g}")
-    return Objective(
-        layout,
-        options.native,
-        options.normalize,
-        margin,
-        positive_margin,
-        options.verification_weight,
-        options.identification_weight,
-    )
 
 
 def choose_backbone(options: TrainOptions, dataset: Dataset, content: Content, given: GivenNet) -> str:
@@ -129,11 +81,11 @@ def standardizing(resizing: Resizing, hints: InputHints, training: Selection) ->
     )
 
 
-def largest_batch(dataset: Dataset, turns: bool) -> int:
+def largest_batch(dataset: Dataset, poses: int = 1) -> int:
     """Of groups, which repeat no image."""
     if not isinstance(dataset, LabelledSet):
         return len(dataset)
-    return largest_group_batch(dataset.labels.repeat(TURNS if turns else 1))
+    return largest_group_batch(dataset.labels.repeat(poses))
 
 
 def choose_batch_size(options: TrainOptions, backbone: str, layout: Layout, training: Dataset) -> int:
@@ -144,14 +96,14 @@ def choose_batch_size(options: TrainOptions, backbone: str, layout: Layout, trai
         if options.batch_size and options.batch_size % 2:
             raise InputError(f"--batch-size is {options.batch_size}, wanted an even number: two images make a pair")
         return options.batch_size or usual
-    largest = largest_batch(training, options.turns)
+    largest = largest_batch(training, len(options.poses))
     if options.batch_size and options.batch_size > largest:
         raise InputError(f"--batch-size is {options.batch_size}, but there are only {largest} training images")
     return options.batch_size or min(usual, largest)
 
 
 def _count_images(options: TrainOptions, training: Dataset) -> int:
-    return len(training) * (TURNS if options.turns else 1)
+    return len(training) * len(options.poses)
 
 
 def _images_of_run(options: TrainOptions, backbone: str, training: Dataset) -> int:
@@ -177,8 +129,11 @@ def choose_schedule(options: TrainOptions, backbone: str, start: Start, batch_si
 def choose_augmentation(options: TrainOptions, content: Content, images: int, training: Selection) -> Augmentation:
     """For a run that goes through so many `images`."""
     repeats_images = images > 3 * _count_images(options, training.dataset)
+    if options.mirror and options.mirror_identities:
+        raise InputError("--mirror takes a mirror image for the same identity, and --mirror-identities for another")
+    may_mirror = content.is_photo and options.mirror is None and not options.mirror_identities
     usual: dict[str, Any] = {
-        "mirror": content.is_photo and options.mirror is None and mirroring_is_harmless(training),
+        "mirror": may_mirror and mirroring_is_harmless(training),
         "distort": float(repeats_images),
         "photo_changes": float(repeats_images and content.is_photo),
     }

@@ -10,16 +10,18 @@ from typing import Any
 
 from caffe_siamese.data.preprocessing import Preprocessing
 from caffe_siamese.errors import InputError
-from caffe_siamese.options import part_of
+from caffe_siamese.options import from_mapping, part_of
 from caffe_siamese_tools.nets.anatomy import deployed_layers, find_embedding, first_difference, for_inference
-from caffe_siamese_tools.nets.layouts import LAYOUTS, layout_for_testing
+from caffe_siamese_tools.nets.layouts import LAYOUTS
 from caffe_siamese_tools.nets.parts import Layer, to_text
 from caffe_siamese_tools.nets.prototxt import parse
-from caffe_siamese_tools.nets.siamese import Objective, testing_net
+from caffe_siamese_tools.nets.siamese import testing_net
 from caffe_siamese_tools.nets.solver import check_solver
 from caffe_siamese_tools.run.card import ModelCard
 from caffe_siamese_tools.run.definition import Definition, NetText
 from caffe_siamese_tools.run.folder import RunFolder
+from caffe_siamese_tools.run.objectives import objective_of
+from caffe_siamese_tools.run.options import TrainOptions
 from caffe_siamese_tools.system.pycaffe import pb
 
 
@@ -105,11 +107,9 @@ def _preprocessing_of(net: NetText) -> dict[str, Any]:
 def _test_net(now: Definition, chosen: dict[str, Any]) -> NetText:
     """The test net built anew around the train net's tower."""
     tower, normalize = find_embedding(now.train.parsed, now.train.name)
-    layout = layout_for_testing(LAYOUTS[chosen["layout"]], has_identities=now.test.feed_options().batches == "groups")
-    margins_and_weights = (
-        chosen[name] for name in ("margin", "positive_margin", "verification_weight", "identification_weight")
-    )
-    objective = Objective(layout, chosen["native"], normalize, *margins_and_weights)
+    options = replace(from_mapping(TrainOptions, chosen), normalize=normalize)
+    trained = objective_of(options, LAYOUTS[chosen["layout"]], chosen["loss"])
+    objective = trained.for_testing(has_identities=now.test.feed_options().batches == "groups")
     return NetText(to_text(testing_net(tower, objective, now.test.given_feed_options())), now.test.name)
 
 

@@ -17,6 +17,7 @@ from caffe_siamese.data.text import read_text
 from caffe_siamese.errors import InputError
 from caffe_siamese.options import from_mapping
 from caffe_siamese_tools.nets.backbones import brings_weights
+from caffe_siamese_tools.nets.losses import CONTRASTIVE
 from caffe_siamese_tools.nets.prototxt import MAX_BYTES
 from caffe_siamese_tools.nets.solver import SolverFiles, placed
 from caffe_siamese_tools.run.card import ModelCard
@@ -211,6 +212,8 @@ class RunFolder:
             given = replace(given, mirror=None)
         if record["format"] < 3 and given.holdout == 0.1:  # and this was the default
             given = replace(given, holdout=None)
+        if record["format"] < 4:
+            record["chosen"]["loss"] = CONTRASTIVE.name
         return Record(given, record["chosen"])
 
     def load_face_detector(self) -> None:
@@ -246,7 +249,7 @@ class RunFolder:
     def store_far(self, far: float | None) -> None:
         """Remember the false-accept rate that the user now wants, for when training goes on."""
         if self.record.exists() and not self.metrics.exists():
-            record = read_record(self.record, "chosen")
+            record = read_record(self.record, "chosen")  # it keeps its format
             record["chosen"]["far"] = far
             files.write(self.record, record_text(record))
 

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from caffe_siamese.data.dataset import NO_IDENTITY, LabelledSet
 from caffe_siamese.data.faces import detector_model, use_detector
-from caffe_siamese.data.feed_options import TURNS
 from caffe_siamese.data.fingerprints import no_fingerprints
 from caffe_siamese.data.holdout import MOST_HELD_IMAGES
+from caffe_siamese.data.new_identities import NewIdentities
 from caffe_siamese.data.options import FACE
 from caffe_siamese.data.selection import SourceOptions
 from caffe_siamese.errors import InputError
-from caffe_siamese_tools.nets.layouts import layout_for_testing
+from caffe_siamese.options import part_of
 from caffe_siamese_tools.nets.parts import to_text
-from caffe_siamese_tools.nets.siamese import testing_net, training_net
+from caffe_siamese_tools.nets.siamese import Classes, testing_net, training_net
 from caffe_siamese_tools.nets.solver import solver_for
 from caffe_siamese_tools.nets.tower import Tower
 from caffe_siamese_tools.run import defaults
@@ -24,6 +24,7 @@ from caffe_siamese_tools.run.content import look_at
 from caffe_siamese_tools.run.data import RunData
 from caffe_siamese_tools.run.definition import Definition, NetText, stated_feed_options
 from caffe_siamese_tools.run.folder import Accepted, Record, RunFolder
+from caffe_siamese_tools.run.objectives import choose_objective
 from caffe_siamese_tools.run.options import TrainOptions
 from caffe_siamese_tools.run.seen import SeenImages, inherited
 from caffe_siamese_tools.run.settings import Settings
@@ -67,7 +68,7 @@ def new_run(options: TrainOptions) -> NewRun:
     if options.face_detector:
         use_detector(options.face_detector)
     sources = open_sources(options)
-    objective = defaults.choose_objective(options, sources.training)
+    objective = choose_objective(options, sources.training)
     given = GivenNet(options, notes)
     hints = given.hints
     if options.face_detector and hints.align != FACE:
@@ -106,7 +107,8 @@ def _summary(start: Start, settings: Settings) -> str:
     text = f"{start.tower.name} on {shape} images gives {start.embedding_size} values"
     if not steps:
         return text
-    text += f"; layout {settings.objective.layout.name}, {steps:,} steps of {settings.batch_size} images"
+    text += f"; {settings.objective.loss.name} loss, layout {settings.objective.layout.name}"
+    text += f", {steps:,} steps of {settings.batch_size} images"
     return text + (", half of them mirrored" if settings.augmentation.mirror else "")
 
 
@@ -124,22 +126,22 @@ def _definition(
             {**values, **sampling, "seed": options.seed, "face_detector": options.face_detector, **more}
         )
 
-    augmentation = {**asdict(settings.augmentation), "turns": options.turns}
+    augmentation = {**asdict(settings.augmentation), **asdict(part_of(NewIdentities, options))}
     train_feed = feed(reading[0], objective.layout.takes_groups, settings.batch_size, **augmentation)
-    identities, has_strangers = 0, False
+    classes = Classes()
     if isinstance(training, LabelledSet):
-        identities = len(training.identities) * (TURNS if options.turns else 1)
-        has_strangers = NO_IDENTITY in training.labels
+        classes = Classes(len(training.identities) * len(options.poses), NO_IDENTITY in training.labels)
 
-    test_layout = layout_for_testing(objective.layout, isinstance(validation, LabelledSet))
+    test_objective = objective.for_testing(isinstance(validation, LabelledSet))
+    test_layout = test_objective.layout
     test_batch = settings.batch_size if test_layout is objective.layout else 2 * TEST_PAIRS
     if test_layout.takes_groups:
-        test_batch = min(test_batch, defaults.largest_batch(validation, turns=False))
+        test_batch = min(test_batch, defaults.largest_batch(validation))
     test_batches = -(-min(len(validation), MOST_HELD_IMAGES) // test_batch)
     test_feed = feed(reading[1], test_layout.takes_groups, test_batch, test_batches=test_batches)
     return Definition(
-        NetText(to_text(training_net(tower, objective, train_feed, identities, has_strangers)), "the train net"),
-        NetText(to_text(testing_net(tower, replace(objective, layout=test_layout), test_feed)), "the test net"),
+        NetText(to_text(training_net(tower, objective, train_feed, classes)), "the train net"),
+        NetText(to_text(testing_net(tower, test_objective, test_feed)), "the test net"),
         NetText(to_text(tower.deploy(settings.preprocessing.shape)), "the deploy net"),
         to_text(solver_for(settings.schedule, test_batches)),
         ModelCard(settings.preprocessing, tower.feature, objective.normalize),

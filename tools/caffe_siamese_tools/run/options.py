@@ -11,10 +11,12 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+from caffe_siamese.data.new_identities import NewIdentities
 from caffe_siamese.data.options import FACE, INK, ReadOptions
 from caffe_siamese.options import FLAG, PATH, TEXT, Kind, choice, integer, number, option, several
 from caffe_siamese_tools.nets.backbones import BACKBONES
 from caffe_siamese_tools.nets.layouts import LAYOUTS
+from caffe_siamese_tools.nets.losses import LOSS_NAMES
 from caffe_siamese_tools.nets.optimizers import OPTIMIZERS
 
 
@@ -59,7 +61,7 @@ class ImageOptions:
 
 
 @dataclass(frozen=True)
-class TrainOptions(ReadOptions, ImageOptions):
+class TrainOptions(NewIdentities, ReadOptions, ImageOptions):
     """What defines a run."""
 
     data: str = option(PATH, "")
@@ -78,9 +80,11 @@ class TrainOptions(ReadOptions, ImageOptions):
     embedding_size: int | None = option(integer(1, 65_536), None, "length of the embedding")
     normalize: bool = option(FLAG, True, "compare raw embeddings, not ones of unit length")
 
-    margin: float | None = option(number(0), None, "different pairs are pushed this far apart")
+    loss: str | None = option(choice(*LOSS_NAMES), None, ", ".join(LOSS_NAMES))
+    loss_options: str | None = option(TEXT, None, "for its layer, such as 'mining: batch-hard'", metavar="OPTIONS")
+    margin: float | None = option(number(0), None, "the loss's: a distance, or for arcface an angle in radians")
     positive_margin: float | None = option(number(0), None, "same pairs are left alone inside this distance")
-    verification_weight: float = option(number(0), 1.0, "weight of the pair loss")
+    verification_weight: float = option(number(0), 1.0, "weight of that loss")
     identification_weight: float = option(number(0), 0.0, "weight of a softmax over the identities, as in DeepID2")
 
     batch_size: int | None = option(integer(3, 32_768), None, "images per step, over all workers")
@@ -91,7 +95,6 @@ class TrainOptions(ReadOptions, ImageOptions):
     photo_changes: float | None = option(
         number(0, 2), None, "strength of random changes of light and colour, and of hidden patches", metavar="STRENGTH"
     )
-    turns: bool = option(FLAG, False, "train on quarter turns as further identities (for characters)")
     cache_mb: int = option(integer(0), 1024, "memory for the decoded images of each data set")
 
     iterations: int | None = option(integer(0), None, "training steps; 0 makes a run of a pretrained net as it is")

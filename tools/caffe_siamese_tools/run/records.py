@@ -9,7 +9,7 @@ from typing import Any
 from caffe_siamese.data.text import read_text
 from caffe_siamese.errors import InputError
 
-FORMAT = 3
+FORMAT = 4
 _MAX_BYTES = 2**26
 
 

@@ -7,7 +7,8 @@ from typing import Any
 
 from caffe_siamese.data.augmentation import Augmentation
 from caffe_siamese.data.preprocessing import Preprocessing
-from caffe_siamese_tools.nets.siamese import Objective
+from caffe_siamese_tools.nets.losses import CONTRASTIVE
+from caffe_siamese_tools.nets.objective import Objective
 from caffe_siamese_tools.nets.solver import Schedule
 
 
@@ -22,7 +23,9 @@ class Settings:
 
     def by_option(self) -> dict[str, Any]:
         """Each choice under the name of the option that would make it."""
-        images = self.preprocessing
+        images, objective = self.preprocessing, self.objective
+        loss, loss_options = objective.loss, objective.loss_options()
+        has_positive_margin = loss.name == CONTRASTIVE.name
         return {
             "backbone": self.backbone,
             "size": (images.height, images.width),
@@ -35,9 +38,10 @@ class Settings:
             "crop": images.crop,
             "mean": images.mean,
             "scale": images.scale,
-            "layout": self.objective.layout.name,
-            "margin": self.objective.margin,
-            "positive_margin": self.objective.positive_margin,
+            "layout": objective.layout.name,
+            "loss": loss.name,
+            "margin": loss_options.get(loss.margin_option),
+            "positive_margin": loss_options.get("positive_margin", 0.0 if has_positive_margin else None),
             "batch_size": self.batch_size,
             **asdict(self.augmentation),
             **asdict(self.schedule),

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from caffe_siamese.errors import InputError
+from caffe_siamese.maths.pair_table import DIFFERENT, SAME, PairTable
 from caffe_siamese.workers import WorkerGroup
 from caffe_siamese_tools.nets.anatomy import loss_layer
 from caffe_siamese_tools.nets.losses import DIFFERENT_DISTANCE, SAME_DISTANCE
@@ -32,10 +33,12 @@ class Gauge:
         self._losses = [(net.blobs[name], weight) for name, weight in net.blob_loss_weights.items() if weight]
         layer, loss = loss_layer(definition, "the train net")
         logged = dict(zip(loss.logged_tops, layer.top[1:]))
-        self._means, self._pairs = [], []
+        self._means, self._pairs, self._labelled = [], [], []
         if SAME_DISTANCE in logged and DIFFERENT_DISTANCE in logged:
             self._means = [net.blobs[logged[name]] for name in (SAME_DISTANCE, DIFFERENT_DISTANCE)]
-        elif loss.feature_bottoms == 2 and len(layer.bottom) == 3:
+        elif loss.feature_bottoms == 1:
+            self._labelled = [net.blobs[name] for name in layer.bottom]
+        elif len(layer.bottom) == 3:
             self._pairs = [net.blobs[name] for name in layer.bottom]
         else:
             raise InputError(
@@ -46,6 +49,10 @@ class Gauge:
         loss = sum(weight * float(blob.data.sum()) for blob, weight in self._losses)
         if self._means:
             sums, counts = [blob.data.item() for blob in self._means], [1, 1]
+        elif self._labelled:
+            rows, labels = (self._workers.gather(blob.data)[0] for blob in self._labelled)
+            means = PairTable(rows.reshape(len(rows), -1), labels.ravel()).mean_distances
+            sums, counts = [means[SAME], means[DIFFERENT]], [1, 1]
         else:
             a, b, sim = (blob.data.reshape(len(blob.data), -1) for blob in self._pairs)
             kinds = 1 - sim.ravel().astype(int)
