@@ -64,11 +64,11 @@ CONTENDERS = {
 }
 
 
-def batch(count: int, width: int) -> tuple[np.ndarray, np.ndarray]:
-    """As early in training: about half the different pairs lie inside a margin of 1, and most triplets cost."""
+def batch(count: int, width: int, identities: int = 0, spread: float = 2) -> tuple[np.ndarray, np.ndarray]:
+    """Rows `spread` around their identity's centre. About half the different pairs lie inside a margin of 1."""
     rng = np.random.default_rng(0)
-    labels = rng.permutation(count) // PER_IDENTITY
-    rows = 2.2 + rng.normal(size=(count, width))[labels] + rng.normal(0, 2, (count, width))
+    labels = rng.permutation(count) % (identities or count // PER_IDENTITY)
+    rows = (1 + spread**2) ** 0.5 + rng.normal(size=(count, width))[labels] + rng.normal(0, spread, (count, width))
     return rows.astype(np.float32), labels
 
 
@@ -101,9 +101,9 @@ def their_step(contender: Contender, net: Any) -> Callable[[], list[Any]]:
     return step
 
 
-def compare(contender: Contender, count: int, width: int) -> tuple[float, float, float]:
+def compare(contender: Contender, rows: np.ndarray, labels: np.ndarray) -> tuple[float, float, float]:
     """Their seconds, ours, and the largest relative difference in the loss or a gradient."""
-    net = our_net(contender, *batch(count, width))
+    net = our_net(contender, rows, labels)
     theirs, ours = their_step(contender, net), stepper(net)
     ours()
     found = [net.blobs["loss"].data, net.blobs["rows"].diff, *(blob.diff for blob in net.params.get("loss", ()))]
@@ -137,16 +137,26 @@ def check_memory() -> list[bool]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--only", choices=CONTENDERS, nargs="+", default=CONTENDERS)
-    names, met, results = parser.parse_args().only, check_memory(), []
-    print(f"\n| Loss | {' | '.join(f'{count} x {width}' for count, width in SHAPES)} |\n|{'---|' * (len(SHAPES) + 1)}")
-    for name in names:
-        results += (row := [compare(CONTENDERS[name], *shape) for shape in SHAPES])
+    names, met, speed_ups, differences = parser.parse_args().only, check_memory(), [], []
+    rows = {name: (name, SHAPES, {}) for name in names}
+    rows.update({f"{name}, 10 identities": (name, SHAPES, {"identities": 10}) for name in names if name == "triplet"})
+    if "contrastive" in names:
+        shapes = [*SHAPES, (4096, 512)]
+        rows["contrastive"] = "contrastive", shapes, {}
+        # Rows that nearly coincide take our slower, exact path: here a tenth of all pairs.
+        rows["contrastive, rows that nearly coincide"] = "contrastive", shapes, {"identities": 10, "spread": 1e-3}
+    print(f"\nOur time and the speed-up at {', '.join(f'{count} x {width}' for count, width in SHAPES)}, and beyond")
+    for title, (name, shapes, data) in rows.items():
+        row = [compare(CONTENDERS[name], *batch(*shape, **data)) for shape in shapes]
         print(
-            f"| {name} | {' | '.join(f'{own * 1e3:.3g} ms, {peer / own:.1f}x' for peer, own, _ in row)} |", flush=True
+            f"| {title} | {' | '.join(f'{own * 1e3:.3g} ms, {peer / own:.1f}x' for peer, own, _ in row)} |", flush=True
         )
+        speed_ups += [peer / own for peer, own, _ in row]
+        if "spread" not in data:  # there the peer's distances have lost their digits
+            differences += [difference for *_, difference in row]
     met += [
-        verdict("Worst speed-up", min(peer / own for peer, own, _ in results), at_least=2),
-        verdict("Largest relative difference", max(difference for *_, difference in results), under=1e-3),
+        verdict("Worst speed-up", min(speed_ups), at_least=2),
+        verdict("Largest relative difference", max(differences), under=1e-3),
     ]
     return 0 if all(met) else 1
 

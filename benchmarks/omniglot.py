@@ -21,7 +21,25 @@ from scipy.spatial.distance import cdist
 import caffe_siamese_tools as siamese
 from common import command, verdict
 
-TRAINING = ["--turns", "--resize", "area", "--batch-size", "128", "--iterations", "10000"]
+TRAINING = [
+    "--backbone",
+    "convnet-large",
+    "--size",
+    "64",
+    "--align",
+    "ink",
+    "--turns",
+    "--mirror-identities",
+    "--distort-identities",
+    "2.5",
+    "--within-folders",
+    "--weight-decay",
+    "0.00005",
+    "--holdout",
+    "0.02",
+    "--iterations",
+    "14000",
+]
 # On these alphabets, the level that goes with the best published 98.5% on the easier official runs
 TARGET = 89.5
 RECIPES = {"pairs": [], "softmax": ["--verification-weight", "0", "--identification-weight", "1"]}

@@ -108,6 +108,16 @@ def test_the_images_of_an_identity_are_distorted_alike_and_anew_in_each_batch(tm
     assert ((middles[:, None] == middles).all(axis=2) == (writers.reshape(-1, 1) == writers.ravel())).all()
 
 
+def test_within_folders_a_whole_folder_is_distorted_alike(tmp_path):
+    for number in range(24):
+        pixels = np.pad(IMAGES[0], 9)
+        pixels[0, 0] = number + 1
+        support.write_image(tmp_path / f"{number % 6 // 3}/{number % 3}/{number}.png", pixels.astype(np.uint8))
+    found = batches(pair_data(tmp_path, batch_size=20, batches="groups", within_folders=True, distort_identities=2))
+    middles, folders = found["data"][0, :, 0, 6:-6, 6:-6].reshape(20, -1), found["label"][0] // 3
+    assert ((middles[:, None] == middles).all(axis=2) == (folders[:, None] == folders)).all()
+
+
 def test_the_phases_share_no_held_out_image(flat):
     train, test = (batches(pair_data(flat, holdout=0.3), 9, phase)["data"] for phase in (caffe.TRAIN, caffe.TEST))
     assert sorted([*np.unique(train), *np.unique(test)]) == list(range(24))
@@ -161,6 +171,8 @@ def test_a_small_cache_bounds_memory_and_changes_no_batch(faces):
         ({"mean": [1, 2]}, "2 mean values"),
         ({"scale": 0}, "scale 0"),
         ({"mirror": True, "mirror_identities": True}, "wanted one"),
+        ({"within_folders": True}, "wants batches: groups"),
+        ({"within_folders": True, "batches": "groups", "batch_size": 8}, "all identities in one folder"),
         ({"turns": True, "height": 4, "width": 5}, "square"),
         ({"mean_file": "absent"}, "absent: No such file"),
         ({"mirorr": True}, "did you mean 'mirror'"),

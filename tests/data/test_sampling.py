@@ -37,6 +37,23 @@ def test_groups_repeat_no_image_and_hold_both_kinds_of_pair(sizes, rows, per_ide
         np.testing.assert_array_equal(batch.labels, labels[batch.images])
 
 
+@settings(max_examples=100)
+@given(SIZES, st.integers(3, 130), st.integers(1, 5))
+def test_so_do_groups_within_folders(sizes, rows, folders):
+    labels, rows = labels_of(sizes), min(rows, sum(sizes))
+    for batch in drawn(sampling.Groups(labels, rows, 4, np.arange(len(sizes)) % folders), rows, range(3)):
+        assert len(set(batch.images)) == rows and 1 < len(set(batch.labels)) < rows
+        np.testing.assert_array_equal(batch.labels, labels[batch.images])
+
+
+def test_groups_within_folders_come_from_few_folders_and_favour_no_identity():
+    folders = np.repeat(np.arange(20), [20, 60] * 10)
+    batches = drawn(sampling.Groups(labels_of([4] * 800), 64, 4, folders), 64, range(2000))
+    assert np.mean([len(set(folders[batch.labels])) for batch in batches]) < 3  # and 10 at random
+    counts = np.bincount(np.concatenate([batch.labels[::4] for batch in batches]))
+    assert counts.min() > 10 and counts[folders % 2 == 0].mean() == pytest.approx(counts.mean(), rel=0.15)
+
+
 @pytest.mark.parametrize(
     "sizes, wanted",
     [([9] * 20, [4] * 8), ([50] * 2, [16] * 2), ([50, 2], [2, 30]), ([4] * 6 + [1] * 99, [1] * 8 + [4] * 6)],

@@ -63,7 +63,9 @@ def test_a_native_net_and_its_python_twin_end_with_the_same_weights(layout, face
     np.testing.assert_allclose(ours, native, atol=1e-3)
 
 
-@pytest.mark.parametrize(("backbone", "width"), [("lenet", 64), ("deepid2", 160), ("convnet", 128)])
+@pytest.mark.parametrize(
+    ("backbone", "width"), [("lenet", 64), ("deepid2", 160), ("convnet", 128), ("convnet-large", 128)]
+)
 def test_towers_share_every_parameter_of_each_built_in_backbone(backbone, width, faces, tmp_path):
     cli("generate", faces, "--out", tmp_path, "--layout", "towers", "--backbone", backbone, "--batch-size", 4)
     net = caffe.Net(str(tmp_path / "train.prototxt"), caffe.TRAIN)
@@ -129,9 +131,12 @@ def test_the_backbone_and_its_input_follow_from_the_data(identities, shape, opti
         (["--loss", "arcface", "--loss-options", "identities: 9"], "follows from the data"),
         (["--loss", "supcon", "--loss-options", "temp: 1"], "unknown option 'temp'"),
         (["--loss", "supcon", "--loss-options", "0.1"], "wanted a mapping"),
-        (["--margin", 1, "--loss-options", "margin: 0.5"], "give one of them"),
-        (["--native", "--loss-options", "linear: true"], "takes only --margin"),
+        (["--loss-options", "margin: 1"], "name it with --loss"),
+        (["--loss", "triplet", "--margin", 1, "--loss-options", "margin: 0.5"], "give one of them"),
+        (["--native", "--loss", "contrastive", "--loss-options", "linear: true"], "takes only --margin"),
         (["--mirror", "--mirror-identities"], "--mirror-identities for another"),
+        (["--within-folders"], "found all identities in one folder"),
+        (["--within-folders", "--layout", "slice"], "--within-folders wants --layout all-pairs"),
         (["--far", 1e-6], "too small to measure"),
         (["--verification-weight", 0], "nothing would be learnt"),
         (["--feature", "x"], "--backbone FILE"),

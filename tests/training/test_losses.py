@@ -38,7 +38,7 @@ def test_each_learns_from_data_with_forgeries_and_strangers(loss, untidy, tmp_pa
     options = {"forgery_suffix": "_forg", "no_identity": "nobody", "size": 16, "batch_size": 16, "workers": 1}
     model = siamese.train(untidy, tmp_path, loss=loss, iterations=100, **options)
     assert model.metrics["eer"] < 0.05 and model.metrics["forgeries"]["eer"] < 0.1
-    assert set(read_weights(tmp_path / "model.caffemodel")) == {"conv1", "conv2", "ip1", "feat"}
+    assert set(read_weights(tmp_path / "model.caffemodel")) - {"embedding_norm"} == {"conv1", "conv2", "ip1", "feat"}
     assert "Python" not in (tmp_path / "deploy.prototxt").read_text()
     assert np.linalg.norm(model.embed([untidy / "person0/00.png"])) == pytest.approx(1)
 
@@ -49,6 +49,28 @@ def test_the_caffe_binary_trains_and_tests_each(loss, faces, tmp_path):
     log = run("caffe", "train", "--solver", tmp_path / "solver.prototxt").stderr
     losses = [float(value) for value in re.findall(r"Train net output #\d+: loss = (\S+)", log)]
     assert np.mean(losses[-3:]) < 0.7 * losses[0] and "Test net output" in log
+
+
+@pytest.fixture(scope="module")
+def crowd(tmp_path_factory):
+    return write_identities(tmp_path_factory.mktemp("crowd"), 24, 4, (12, 12))
+
+
+@pytest.mark.parametrize(
+    ("options", "wanted"),
+    [
+        ([], "SupConLoss"),
+        (["--layout", "all-pairs"], "SupConLoss"),
+        (["--layout", "slice"], "ContrastiveLoss"),
+        (["--margin", 1], "AllPairsContrastiveLoss"),
+        (["--positive-margin", 0], "AllPairsContrastiveLoss"),
+        (["--no-normalize"], "AllPairsContrastiveLoss"),
+        (["--identification-weight", 1], "AllPairsContrastiveLoss"),
+    ],
+)
+def test_many_identities_get_supcon_unless_an_option_is_for_the_contrastive_loss(options, wanted, crowd, tmp_path):
+    cli("generate", crowd, "--out", tmp_path, *options)
+    assert loss_of(tmp_path)[0] == wanted
 
 
 def test_the_centres_resume_exactly(faces, tmp_path):
@@ -80,10 +102,35 @@ def test_options_reach_the_layer_and_outlast_an_edit_of_the_tower(options, wante
     assert "pool: AVE" in (tmp_path / "test.prototxt").read_text() and loss_of(tmp_path, "test") == tested
 
 
+def test_class_centres_learn_among_many_identities_and_their_model_can_be_trained_further(tmp_path, onnxruntime):
+    """Each centre's own images come seldom here, which collapses a net whose embeddings are not centred."""
+    data = write_identities(tmp_path / "data", 300, 4, (12, 12))
+    options = {"turns": True, "mirror_identities": True, "learning_rate": 0.005, "workers": 1}
+    model = siamese.train(data, tmp_path / "run", loss="arcface", iterations=150, **options)
+    assert model.metrics["history"]["training"][-1]["different"] > 1 and model.export(tmp_path / "run.onnx") < 1e-4
+    weights, image = tmp_path / "run/model.caffemodel", [data / "person0/00.png"]
+    np.testing.assert_allclose(
+        siamese.train(
+            data,
+            tmp_path / "again",
+            weights=weights,
+            iterations=0,
+            test=write_identities(tmp_path / "new", 6, 6, (12, 12), 1),
+        ).embed(image),
+        model.embed(image),
+        atol=1e-5,
+    )
+
+
+def test_a_net_that_suits_the_data_gets_no_further_layer_for_its_centres(trained, faces, tmp_path):
+    cli("generate", faces, "--out", tmp_path, "--loss", "arcface", "--weights", trained / "model.caffemodel")
+    assert (tmp_path / "deploy.prototxt").read_text() == (trained / "deploy.prototxt").read_text()
+
+
 def test_an_arcface_model_is_normalised_even_without_the_layer_for_it(faces, tmp_path):
     words = ["generate", faces, "--out", tmp_path, "--loss", "arcface"]
     cli(*words)
-    edit(tmp_path / "train.prototxt", 'bottom: "unit"', 'bottom: "feat"')
+    edit(tmp_path / "train.prototxt", 'bottom: "unit"', 'bottom: "embedding_norm"')
     cli(*words)
     assert json.loads((tmp_path / "model.json").read_text())["normalize"]
 

@@ -17,7 +17,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from caffe_siamese_tools.nets.weights import read_weights
 from support import COMMAND, MPIEXEC, cli, command, edit, run
+from support_photos import write_signatures
 from support_training import STEPS, arguments, last_weights, start
 
 pytest.importorskip("mpi4py", reason="the mpi extra is not installed")
@@ -30,7 +32,6 @@ pytest.importorskip("mpi4py", reason="the mpi extra is not installed")
         (3, ["--mirror"]),  # 8 images in uneven shares
         (2, ["--loss", "triplet"]),
         (3, ["--loss", "supcon", "--mirror-identities", "--distort-identities", 2]),
-        (3, ["--loss", "arcface", "--learning-rate", 0.001, "--no-identity", "person0"]),
         (3, ["--layout", "towers"]),
         (2, ["--layout", "identity2verify", "--native"]),
     ],
@@ -39,6 +40,21 @@ def test_workers_take_the_steps_that_one_would(workers, options, faces, tmp_path
     for count in (1, workers):
         command(*arguments(faces, tmp_path / str(count), "--iterations", 10, "--workers", count, *options))
     np.testing.assert_allclose(last_weights(tmp_path / str(workers), 10), last_weights(tmp_path / "1", 10), atol=2e-6)
+
+
+def test_so_do_they_with_class_centres_and_forgeries(tmp_path):
+    data = write_signatures(tmp_path / "data", genuine=8, forged=8)
+    options = ["--loss", "arcface", "--forgery-suffix", "_forg", "--iterations", 10, "--learning-rate", 0.001]
+    for count in (1, 3):
+        words = arguments(data, tmp_path / str(count), *options)
+        cli("generate", *words[1:])
+        edit(
+            tmp_path / f"{count}/train.prototxt", 'bottom: "embedding_norm"', 'bottom: "feat"'
+        )  # statistics of a share
+        command(*words, "--workers", count)
+    found, wanted = (read_weights(tmp_path / f"{count}/snapshots/train_iter_10.caffemodel") for count in (3, 1))
+    for name in "conv1", "feat", "centres_loss":
+        np.testing.assert_allclose(found[name][0], wanted[name][0], atol=2e-6)
 
 
 def test_weights_and_batch_norm_statistics_agree_on_all_ranks_even_without_a_seed(faces, tmp_path):

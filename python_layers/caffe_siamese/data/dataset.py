@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import posixpath
 from dataclasses import dataclass, replace
 from typing import Protocol, Sequence, TypeVar, Union
 
@@ -78,6 +79,10 @@ class LabelledSet(ImageSet):
         """Its name; empty for an image that has none."""
         label = self.labels[image]
         return "" if label == NO_IDENTITY else self.identities[label]
+
+    def parent_folders(self) -> list[str]:
+        """Of each identity: "greek" for "greek/alpha"."""
+        return [posixpath.dirname(name) for name in self.identities]
 
     def sizes(self) -> np.ndarray:
         """How many images each identity has."""

@@ -13,6 +13,7 @@ from caffe_siamese.data.cache import ImageCache
 from caffe_siamese.data.dataset import NO_IDENTITY, LabelledSet, require_both_kinds
 from caffe_siamese.data.faces import detector_model
 from caffe_siamese.data.feed_options import FeedOptions
+from caffe_siamese.data.folder_sampling import folders_of
 from caffe_siamese.data.forgery_sampling import GroupsWithForgeries, PairsWithForgeries
 from caffe_siamese.data.formats import LIST, format_of
 from caffe_siamese.data.labels import plain_label
@@ -45,6 +46,7 @@ class Feed:
         self._poses = options.poses if training else options.poses[:1]
         self._makes_identities = training and (len(self._poses) > 1 or options.distort_identities > 0)
         self._imitated: np.ndarray | None = None  # by the sampler's numbers, as the labels that it gives
+        self._folders: np.ndarray | None = None  # of each label, with `within_folders`
         self._seed = options.seed, rank if training else 0
         if options.align == FACE:
             detector_model(options.face_detector)
@@ -121,13 +123,16 @@ class Feed:
     def _identity_sampler(self, dataset: LabelledSet) -> sampling.Sampler:
         """It draws from every pose of every image: number i is pose i % poses of image i // poses."""
         options, labels = self.options, self._posed(dataset.labels)
+        if options.within_folders and self._training:
+            self._folders = self._posed(folders_of(dataset))
+        groups = options.batch_size, options.images_per_identity, self._folders
         if dataset.imitated is not None:
             self._imitated = imitated = self._posed(dataset.imitated)
             if self.batches == "groups":
-                return GroupsWithForgeries(labels, imitated, options.batch_size, options.images_per_identity)
+                return GroupsWithForgeries(labels, imitated, *groups)
             return PairsWithForgeries(labels, imitated, options.batch_size, options.same_ratio)
         if self.batches == "groups":
-            return sampling.Groups(labels, options.batch_size, options.images_per_identity)
+            return sampling.Groups(labels, *groups)
         return sampling.RandomPairs(labels, options.batch_size, options.same_ratio)
 
     def _posed(self, labels: np.ndarray) -> np.ndarray:
@@ -163,13 +168,20 @@ class Feed:
         return dict(zip(numbers, map(_Drawn, self._items[images], labels, maps)))
 
     def _distort_identities(self, number: int, batch: sampling.Batch) -> np.ndarray:
-        """A matrix for each of this worker's rows. A forgery has its writer's, or that would give it away."""
-        identities = batch.labels
+        """A matrix for each of this worker's rows.
+
+        Rows that are hard to tell apart share one, which would otherwise give them away: a forgery and its writer's
+        images, and the identities that were drawn from one folder.
+        """
+        sharers = batch.labels.copy()
         if self._imitated is not None:
             imitated = self._imitated[batch.images]
-            identities = np.where(imitated == NO_IDENTITY, identities, imitated)
-        draws = sampling.random_table(self._seed, number, len(identities), DRAWS_PER_DISTORTION, use=2)
-        return distortions(self.options.distort_identities, draws[first_rows(identities)[self._rows]])
+            sharers = np.where(imitated == NO_IDENTITY, sharers, imitated)
+        if self._folders is not None:
+            has_folder = sharers < len(self._folders)
+            sharers[has_folder] = self._folders[sharers[has_folder]]
+        draws = sampling.random_table(self._seed, number, len(sharers), DRAWS_PER_DISTORTION, use=2)
+        return distortions(self.options.distort_identities, draws[first_rows(sharers)[self._rows]])
 
     @property
     def _view(self) -> tuple[int, int]:

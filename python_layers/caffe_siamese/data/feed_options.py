@@ -26,6 +26,7 @@ class FeedOptions(SourceOptions, Augmentation, NewIdentities, Preprocessing):
     batch_size: int = option(integer(1, MAX_BATCH), 64)
     batches: str | None = option(choice("groups", "adjacent", "halves", "listed"), None)
     images_per_identity: int = option(integer(2), 4)
+    within_folders: bool = option(FLAG, False)
     same_ratio: float = option(number(0, 1), 0.5)
     block: int = option(integer(1), 2)
     shuffle: bool = option(FLAG, True)
@@ -38,6 +39,8 @@ class FeedOptions(SourceOptions, Augmentation, NewIdentities, Preprocessing):
             raise InputError("option 'source' is missing, wanted a folder, a list, a database or an IDX file")
         if bool(self.height) != bool(self.width):
             raise InputError("found just one of height and width, wanted both or neither")
+        if self.within_folders and self.batches != "groups":
+            raise InputError("found within_folders, which wants batches: groups")
         if self.mirror and self.mirror_identities:
             raise InputError("found mirror and mirror_identities, wanted one: a mirror image is the same or it is not")
         if self.height:

@@ -31,11 +31,13 @@ class _Forgeries:
 class GroupsWithForgeries(_Forgeries):
     """Forgeries take their share of the data, up to half of the batch."""
 
-    def __init__(self, labels: np.ndarray, imitated: np.ndarray, rows: int, per_identity: int) -> None:
+    def __init__(
+        self, labels: np.ndarray, imitated: np.ndarray, rows: int, per_identity: int, folders: np.ndarray | None = None
+    ) -> None:
         super().__init__(labels, imitated)
         share = min(len(self._forged) / len(labels), 0.5)
         self._forged_rows = min(int(np.ceil(rows * share)), len(self._forged), max(rows - _FEWEST_GENUINE_ROWS, 0))
-        self._groups = Groups(labels[self._others], rows - self._forged_rows, per_identity)
+        self._groups = Groups(labels[self._others], rows - self._forged_rows, per_identity, folders)
 
     def draw(self, number: int, draws: np.ndarray) -> Batch:
         genuine = self._groups.draw(number, draws[self._forged_rows :])

@@ -33,7 +33,7 @@ class NewIdentities:
         return np.concatenate([turned, turned @ _MIRROR]) if self.mirror_identities else turned
 
 
-def first_rows(identities: np.ndarray) -> np.ndarray:
-    """For each row of a batch, the first one of its identity."""
-    _, first, inverse = np.unique(identities, return_index=True, return_inverse=True)
+def first_rows(keys: np.ndarray) -> np.ndarray:
+    """For each row of a batch, the first one that has its key."""
+    _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
     return first[inverse]

@@ -9,6 +9,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from caffe_siamese.data.dataset import NO_IDENTITY
+from caffe_siamese.data.folder_sampling import Companions
 from caffe_siamese.errors import InputError
 from caffe_siamese.maths.jit import kernel
 
@@ -75,9 +76,12 @@ def _same_before(number: int, pairs: int, ratio: float) -> int:
 
 
 class Groups:
-    """P identities with K different images each. K grows when there are too few identities to fill a batch."""
+    """P identities with K different images each. K grows when there are too few identities to fill a batch.
 
-    def __init__(self, labels: np.ndarray, rows: int, per_identity: int) -> None:
+    Given the `folders` of the identities, it draws several from one at a time.
+    """
+
+    def __init__(self, labels: np.ndarray, rows: int, per_identity: int, folders: np.ndarray | None = None) -> None:
         largest = largest_group_batch(labels)
         if not 3 <= rows <= largest:
             raise InputError(f"found batch_size {rows}, wanted 3 to {largest}: a group batch repeats no image")
@@ -89,9 +93,17 @@ class Groups:
             loner_rows = max(loner_rows, 1)
         self._grouped_rows = rows - loner_rows
         self._per_identity = min(per_identity, max(rows // 2, 2))
+        self._companions = None if folders is None else Companions(folders, identities.pairable)
 
     def draw(self, number: int, draws: np.ndarray) -> Batch:
-        return Batch(*_draw_groups(*self._identities, self._grouped_rows, self._per_identity, draws))
+        images, starts, sizes, pairable, loners = self._identities
+        chosen = np.empty(min(len(pairable), (self._grouped_rows + 1) // 2), np.int64)  # enough if each gives two
+        _pick(pairable, draws[:, 0], chosen)
+        if self._companions:
+            chosen = self._companions.around(chosen, draws[0, 2])
+        return Batch(
+            *_draw_groups(images, starts, sizes, chosen, loners, self._grouped_rows, self._per_identity, draws)
+        )
 
 
 @kernel
@@ -99,17 +111,15 @@ def _draw_groups(
     images: np.ndarray,
     starts: np.ndarray,
     sizes: np.ndarray,
-    pairable: np.ndarray,
+    chosen: np.ndarray,
     loners: np.ndarray,
     grouped: int,
     per_identity: int,
     draws: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Fill the first `grouped` rows from identities that can give a same pair, and the rest with loners."""
+    """Fill the first `grouped` rows from the `chosen` identities in turn, and the rest with loners."""
     drawn, labels = np.empty(len(draws), np.int64), np.empty(len(draws), np.int64)
-    chosen = np.empty(min(len(pairable), (grouped + 1) // 2), np.int64)
     counts = np.empty_like(chosen)
-    _pick(pairable, draws[:, 0], chosen)
     short = grouped  # the rows still to give out
     for i in range(len(chosen)):
         counts[i] = min(sizes[chosen[i]], per_identity, short)

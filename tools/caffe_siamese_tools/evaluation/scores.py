@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import posixpath
 from typing import Any
 
 import numpy as np
@@ -119,7 +118,7 @@ def score(
         figures["folds"] = cross_validate(pair_distances(rows, a, b), same, folds)
     if isinstance(dataset, LabelledSet):
         figures["precision_at_1"], figures["map_at_r"] = retrieval.ranking(rows, dataset.labels)
-        groups = [posixpath.dirname(name) if within_folders else "" for name in dataset.identities]
+        groups = dataset.parent_folders() if within_folders else [""] * len(dataset.identities)
         known = dataset.labels != NO_IDENTITY
         if shots := retrieval.one_shot(rows[known], dataset.labels[known], ways, groups):
             figures["one_shot_accuracy"], figures["one_shot_ways"] = shots

@@ -59,13 +59,12 @@ def _deepid2(chain: Chain, side: int) -> None:
     chain.join("scales", ["pool3", "conv4"])
 
 
-def _convnet(chain: Chain, side: int) -> None:
-    """Stages that each halve the map, down to about 4 x 4, then one more convolution.
+def _convnet(chain: Chain, side: int, stage: int = 1, last_side: int = 5) -> None:
+    """Stages that each halve the map until it is no larger than `last_side`, then one more convolution.
 
     Caffe's BatchNorm and ReLU are slow on a large map, so a stage pools first. A large image is also strided.
     """
-    stage = 1
-    while side > 5:
+    while side > last_side:
         step = 2 if stage == 1 and side >= 40 else 1
         outputs = min(16 << stage, 256)
         chain.convolve(f"conv{stage}", outputs, 2 * step + 1, pad=[step], stride=[step], bias_term=False)
@@ -74,6 +73,13 @@ def _convnet(chain: Chain, side: int) -> None:
         stage, side = stage + 1, -(-side // (2 * step))
     chain.convolve(f"conv{stage}", 128, 3, pad=[1], bias_term=False)
     chain.standardize()
+
+
+def _convnet_large(chain: Chain, side: int) -> None:
+    """`convnet` without its first pooling. Every later map has twice the side, and keeps the small differences."""
+    chain.convolve("conv1", 32, 5, pad=[2], stride=[2], bias_term=False)
+    chain.standardize()
+    _convnet(chain, -(-side // 2), stage=2, last_side=10)
 
 
 def _of_timm(name: str, revision: str, sha256: str) -> PublishedFile:
@@ -121,6 +127,11 @@ BACKBONES = {
     "deepid2": Backbone(_deepid2, embedding_size=160, defaults=Defaults(size=(55, 47), least_side=24, batch_size=64)),
     "convnet": Backbone(
         _convnet, embedding_size=128, defaults=Defaults(grey_side=32, color_side=64, batch_size=64, rate_factor=2)
+    ),
+    "convnet-large": Backbone(
+        _convnet_large,
+        embedding_size=128,
+        defaults=Defaults(grey_side=64, color_side=64, batch_size=128, rate_factor=5),
     ),
     "resnet14": Backbone(imagenet.resnet14, 128, _PRETRAINED, _RESNET18),
     "resnet18": Backbone(imagenet.resnet18, None, _PRETRAINED, _RESNET18),

@@ -25,6 +25,7 @@ class Loss:
 
 
 CONTRASTIVE = Loss("contrastive", "ContrastiveLoss", {"margin": 1.0}, feature_bottoms=2, native_type="ContrastiveLoss")
+SUPCON = Loss("supcon", "SupConLoss", {"temperature": 0.1})
 ARCFACE = Loss(
     "arcface",
     "ArcFaceLoss",
@@ -44,7 +45,7 @@ LOSSES = (
         logged_tops=(SAME_DISTANCE, DIFFERENT_DISTANCE, "active_share"),
     ),
     Loss("triplet", "TripletLoss", {"margin": 0.2, "mining": "all"}),
-    Loss("supcon", "SupConLoss", {"temperature": 0.1}),
+    SUPCON,
     ARCFACE,
 )
 LOSS_NAMES = tuple(dict.fromkeys(loss.name for loss in LOSSES))

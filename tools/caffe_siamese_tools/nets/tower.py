@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 from typing import Any, Sequence
 
 from caffe_siamese_tools.nets.graph import unused_name
-from caffe_siamese_tools.nets.parts import Layer, Net, input_layer, net_of, to_text
+from caffe_siamese_tools.nets.parts import Layer, Net, frozen, input_layer, layer, net_of, to_text
 from caffe_siamese_tools.system.pycaffe import caffe, load_net_text
 
 INPUT = "data"
 STATISTICS_MEMORY = 0.95  # Caffe's 0.999 leaves BatchNorm's statistics a thousand steps behind the weights
+CENTRING = "embedding_norm"
 
 
 @dataclass
@@ -24,10 +25,22 @@ class Tower:
         self.layers.append(head)
         self.feature = head.top[0]
 
+    def centre_feature(self) -> None:
+        """End in a BatchNorm, as ArcFace's own nets do, unless it does already.
+
+        Otherwise Adam turns every centre away from the embeddings' common direction, and the net collapses.
+        """
+        kinds = [each.type for each in self.layers if each.type not in ("Scale", "Flatten", "Dropout")]
+        if kinds[-1:] != ["BatchNorm"]:
+            memory = {"moving_average_fraction": STATISTICS_MEMORY}
+            self.append(
+                layer("BatchNorm", self.unused(CENTRING), [self.feature], param=frozen(3), batch_norm_param=memory)
+            )
+
     def deploy(self, shape: Sequence[int], batch: int = 1) -> Net:
         """The net for images of `shape`."""
         source = input_layer(INPUT, [batch, *shape])
-        if any(layer.name == INPUT for layer in self.layers):  # Caffe would load that layer's weights into this one
+        if any(each.name == INPUT for each in self.layers):  # Caffe would load that layer's weights into this one
             source.name = self.unused(INPUT)
         return net_of(self.name, [source, *self.layers])
 
@@ -36,7 +49,7 @@ class Tower:
 
     def names(self) -> set[str]:
         """Those of its layers and blobs."""
-        return {INPUT} | {used for layer in self.layers for used in (layer.name, *layer.top)}
+        return {INPUT} | {used for each in self.layers for used in (each.name, *each.top)}
 
     def unused(self, name: str) -> str:
         """`name`, altered if the tower has a layer or a blob so called."""

@@ -8,6 +8,7 @@ from typing import Any
 from caffe_siamese.data.dataset import NO_IDENTITY, LabelledSet
 from caffe_siamese.data.faces import detector_model, use_detector
 from caffe_siamese.data.fingerprints import no_fingerprints
+from caffe_siamese.data.folder_sampling import folders_of
 from caffe_siamese.data.holdout import MOST_HELD_IMAGES
 from caffe_siamese.data.new_identities import NewIdentities
 from caffe_siamese.data.options import FACE
@@ -69,7 +70,7 @@ def new_run(options: TrainOptions) -> NewRun:
         use_detector(options.face_detector)
     sources = open_sources(options)
     objective = choose_objective(options, sources.training)
-    given = GivenNet(options, notes)
+    given = GivenNet(options, objective.loss, notes)
     hints = given.hints
     if options.face_detector and hints.align != FACE:
         raise InputError("--face-detector is for --align face; give both")
@@ -85,6 +86,8 @@ def new_run(options: TrainOptions) -> NewRun:
     start = given.start(backbone, defaults.standardizing(resizing, hints, data.training), data.validation)
 
     training = data.training.dataset
+    if options.within_folders and isinstance(training, LabelledSet):
+        folders_of(training)  # refuses data that has none
     batch_size = defaults.choose_batch_size(options, backbone, objective.layout, training)
     schedule = defaults.choose_schedule(options, backbone, start, batch_size, training)
     augmentation = defaults.choose_augmentation(options, content, schedule.iterations * batch_size, data.training)
@@ -127,7 +130,8 @@ def _definition(
         )
 
     augmentation = {**asdict(settings.augmentation), **asdict(part_of(NewIdentities, options))}
-    train_feed = feed(reading[0], objective.layout.takes_groups, settings.batch_size, **augmentation)
+    groups = objective.layout.takes_groups
+    train_feed = feed(reading[0], groups, settings.batch_size, within_folders=options.within_folders, **augmentation)
     classes = Classes()
     if isinstance(training, LabelledSet):
         classes = Classes(len(training.identities) * len(options.poses), NO_IDENTITY in training.labels)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from caffe_siamese.data.dataset import Dataset, LabelledSet
+from caffe_siamese.data.holdout import ENOUGH_IDENTITIES
 from caffe_siamese.errors import InputError
 from caffe_siamese_tools.nets.layouts import ALL_PAIRS, IDENTITY2VERIFY, LAYOUTS, SLICE, Layout
-from caffe_siamese_tools.nets.losses import CONTRASTIVE, loss_named
+from caffe_siamese_tools.nets.losses import CONTRASTIVE, SUPCON, loss_named
 from caffe_siamese_tools.nets.objective import Objective
 from caffe_siamese_tools.run.options import TrainOptions
 
@@ -24,8 +25,24 @@ def objective_of(options: TrainOptions, layout: Layout, loss: str) -> Objective:
     )
 
 
+def _default_loss(options: TrainOptions, dataset: Dataset) -> str:
+    """SupCon measures best on many identities, and the contrastive loss on a few classes: see docs/losses.md."""
+    if options.loss_options:
+        raise InputError("--loss-options are those of one loss; name it with --loss")
+    has_many = isinstance(dataset, LabelledSet) and len(dataset.identities) >= ENOUGH_IDENTITIES
+    speaks_of_contrastive = (
+        options.native
+        or options.layout not in (None, ALL_PAIRS.name)
+        or options.margin is not None
+        or options.positive_margin is not None
+        or options.identification_weight  # DeepID2's recipe
+        or not options.normalize  # a temperature suits only one scale
+    )
+    return SUPCON.name if has_many and not speaks_of_contrastive else CONTRASTIVE.name
+
+
 def choose_objective(options: TrainOptions, dataset: Dataset) -> Objective:
-    loss = options.loss or CONTRASTIVE.name
+    loss = options.loss or _default_loss(options, dataset)
     if loss != CONTRASTIVE.name:
         if options.native:
             raise InputError(f"--native: Caffe has no {loss} loss; leave out one of --native and --loss")
@@ -63,12 +80,15 @@ def _check_data(options: TrainOptions, layout: Layout, dataset: Dataset) -> None
     for wants_identities, flag in [
         (layout.takes_groups, f"--layout {layout.name}"),
         (options.identification_weight, "--identification-weight"),
+        (options.within_folders, "--within-folders"),
         (options.turns, "--turns"),
         (options.mirror_identities, "--mirror-identities"),
         (options.distort_identities, "--distort-identities"),
     ]:
         if wants_identities:
             _require_identities(dataset, flag)
+    if options.within_folders and not layout.takes_groups:
+        raise InputError(f"--within-folders wants --layout {ALL_PAIRS.name}")
 
 
 def _require_identities(dataset: Dataset, flag: str) -> None:

@@ -80,7 +80,9 @@ class TrainOptions(NewIdentities, ReadOptions, ImageOptions):
     embedding_size: int | None = option(integer(1, 65_536), None, "length of the embedding")
     normalize: bool = option(FLAG, True, "compare raw embeddings, not ones of unit length")
 
-    loss: str | None = option(choice(*LOSS_NAMES), None, ", ".join(LOSS_NAMES))
+    loss: str | None = option(
+        choice(*LOSS_NAMES), None, f"{', '.join(LOSS_NAMES)} (default: supcon for many identities, else contrastive)"
+    )
     loss_options: str | None = option(TEXT, None, "for its layer, such as 'mining: batch-hard'", metavar="OPTIONS")
     margin: float | None = option(number(0), None, "the loss's: a distance, or for arcface an angle in radians")
     positive_margin: float | None = option(number(0), None, "same pairs are left alone inside this distance")
@@ -89,6 +91,7 @@ class TrainOptions(NewIdentities, ReadOptions, ImageOptions):
 
     batch_size: int | None = option(integer(3, 32_768), None, "images per step, over all workers")
     images_per_identity: int = option(integer(2), 4, "in a batch of the all-pairs layout")
+    within_folders: bool = option(FLAG, False, "batch identities with others of their parent folder, which look alike")
     same_ratio: float = option(number(0.001, 0.999), 0.5, "share of same pairs in the other layouts")
     mirror: bool | None = option(FLAG, None, "flip half the training images left to right")
     distort: float | None = option(number(0, 5), None, "strength of random affine distortions; 0 for none")

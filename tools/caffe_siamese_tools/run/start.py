@@ -16,8 +16,9 @@ from caffe_siamese_tools.importing.trainable import learn_statistics, make_train
 from caffe_siamese_tools.nets import weights
 from caffe_siamese_tools.nets.backbones import BACKBONES, is_onnx
 from caffe_siamese_tools.nets.chain import built_in
+from caffe_siamese_tools.nets.losses import Loss
 from caffe_siamese_tools.nets.mean_image import subtract_mean_image
-from caffe_siamese_tools.nets.tower import Tower
+from caffe_siamese_tools.nets.tower import CENTRING, Tower
 from caffe_siamese_tools.run.card import ModelCard
 from caffe_siamese_tools.run.conventions import Trial, as_options, in_other_order, usual_conventions
 from caffe_siamese_tools.run.folder import RunFolder
@@ -40,8 +41,9 @@ class Start:
 class GivenNet:
     """What the user's `--backbone` and `--weights` name. Both may be absent."""
 
-    def __init__(self, options: TrainOptions, notes: list[str]) -> None:
+    def __init__(self, options: TrainOptions, loss: Loss, notes: list[str]) -> None:
         self._options, self._notes = options, notes
+        self._learns_centres = loss.has_centres and options.iterations != 0
         self._source = str(options.weights or options.backbone)
         self._weights = weights.read_weights(options.weights) if options.weights else {}
         self.earlier_run = RunFolder.holding(options.weights) if options.weights else None
@@ -90,6 +92,8 @@ class GivenNet:
         if self._imported:
             return self._from_imported(self._imported.tower(standardizing.shape), standardizing, validation)
         tower = built_in(backbone, standardizing.shape, self._options.embedding_size)
+        if CENTRING in self._weights:  # as the run that they come from had it
+            tower.centre_feature()
         if self._weights:
             pixels = self._as_hinted(standardizing)
             return self._with_weights(tower, pixels, self._trial(tower, pixels, validation), {})
@@ -152,9 +156,15 @@ class GivenNet:
         wants_small_steps = not (chooses_rate and norms and trial.separation(pixels) <= _SUITS_THE_DATA)
         for norm in () if wants_small_steps else norms:
             learn_statistics(norm, pinned_if_asked=False)
-        return replace(self._finished(tower, pixels, mean_layer), wants_small_steps=wants_small_steps)
+        has_spread = self._learns_centres and trial.separation(pixels) > _SUITS_THE_DATA
+        return replace(self._finished(tower, pixels, mean_layer, has_spread), wants_small_steps=wants_small_steps)
 
-    def _finished(self, tower: Tower, pixels: Preprocessing, mean_layer: weights.Weights) -> Start:
+    def _finished(
+        self, tower: Tower, pixels: Preprocessing, mean_layer: weights.Weights, has_spread: bool = False
+    ) -> Start:
+        """Unless its embeddings already spread, they all point much the same way, and class centres cannot learn."""
+        if self._learns_centres and not has_spread:
+            tower.centre_feature()
         net = tower.build(pixels.shape)
         content = self._initial_weights(net, mean_layer) if self._weights else None
         return Start(tower, pixels, net.blobs[tower.feature].count, content)
