@@ -138,7 +138,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--only", choices=CONTENDERS, nargs="+", default=CONTENDERS)
     names, met, speed_ups, differences = parser.parse_args().only, check_memory(), [], []
-    rows = {name: (name, SHAPES, {}) for name in names}
+    rows: dict[str, Any] = {name: (name, SHAPES, {}) for name in names}
     rows.update({f"{name}, 10 identities": (name, SHAPES, {"identities": 10}) for name in names if name == "triplet"})
     if "contrastive" in names:
         shapes = [*SHAPES, (4096, 512)]

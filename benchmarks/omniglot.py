@@ -1,6 +1,6 @@
 """Identities never seen: 20-way one-shot accuracy within each of Omniglot's validation alphabets.
 
-    tools/run python benchmarks/omniglot.py FOLDER [--only pairs|softmax] [--official RUNS]
+    tools/run python benchmarks/omniglot.py FOLDER [--official RUNS]
 
 FOLDER holds train/ and validation/, each with alphabet/character/*.png. RUNS holds the 20 official one-shot
 runs, run01 to run20, which published figures are for. Report on those, but never tune on them.
@@ -36,13 +36,12 @@ TRAINING = [
     "--weight-decay",
     "0.00005",
     "--holdout",
-    "0.02",
+    "0.04",
     "--iterations",
     "14000",
 ]
 # On these alphabets, the level that goes with the best published 98.5% on the easier official runs
 TARGET = 89.5
-RECIPES = {"pairs": [], "softmax": ["--verification-weight", "0", "--identification-weight", "1"]}
 
 
 def official_accuracy(run: str, folder: Path) -> float:
@@ -58,24 +57,20 @@ def official_accuracy(run: str, folder: Path) -> float:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--only", choices=RECIPES)
     parser.add_argument("--official", type=Path, metavar="RUNS")
-    options, met = parser.parse_args(), []
-    for name in [options.only] if options.only else RECIPES:
-        with tempfile.TemporaryDirectory() as run:
-            start = time.perf_counter()
-            command("train", options.folder / "train", "--out", run, *TRAINING, *RECIPES[name])
-            minutes = (time.perf_counter() - start) / 60
-            figures = json.loads(command("evaluate", run, options.folder / "validation", "--within-folders", "--json"))
-            if options.official:
-                print(f"{name}: {official_accuracy(run, options.official):.1%} on the official runs")
-        accuracy = figures["one_shot_accuracy"]
-        print(f"{name}: one-shot {accuracy:.1%}, equal error rate {figures['eer']:.2%}, after {minutes:.1f} minutes")
-        if name == "pairs":
-            met += [
-                verdict("one-shot accuracy, %", 100 * accuracy, at_least=TARGET),
-                verdict("minutes", minutes, under=20),
-            ]
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as run:
+        start = time.perf_counter()
+        command("train", options.folder / "train", "--out", run, *TRAINING)
+        minutes = (time.perf_counter() - start) / 60
+        figures = json.loads(command("evaluate", run, options.folder / "validation", "--within-folders", "--json"))
+        if options.official:
+            print(f"{official_accuracy(run, options.official):.2%} on the official runs")
+    print(f"one-shot {figures['one_shot_accuracy']:.2%}, equal error rate {figures['eer']:.2%}")
+    met = [
+        verdict("one-shot accuracy, %", 100 * figures["one_shot_accuracy"], at_least=TARGET),
+        verdict("minutes", minutes, under=20),
+    ]
     return 0 if all(met) else 1
 
 

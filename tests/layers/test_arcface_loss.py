@@ -86,6 +86,17 @@ def test_fresh_centres_follow_the_seed():
     assert first.shape == (4, 2) and (first == again).all() and (first != other).all()
 
 
+def test_imprinted_centres_start_at_the_first_rows_of_their_identity():
+    net = build(
+        arcface_loss({"imprint": True, "strangers": True}), x=[[2, 0], [0, 1], [0, -3], [1, 1]], labels=[0, 0, 2, 4]
+    )
+    step(net)
+    nets.feed(net, labels=[1, 0, 2, 2]).forward()
+    centres = net.params["loss"][0]
+    assert_close(centres.data, np.array([[0.5**0.5, 0.5**0.5], [1, 0], [0, -1], [0, 0]]))
+    assert not centres.diff[[1, 3]].any()
+
+
 def test_features_of_another_length_are_refused():
     net = build(arcface_loss(), x=np.eye(2), labels=[0, 1])
     with pytest.raises(InputError, match=r"found centres of shape \(4, 2\).*want \(4, 3\)"):

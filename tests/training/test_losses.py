@@ -87,8 +87,8 @@ def test_the_centres_resume_exactly(faces, tmp_path):
     ("options", "wanted"),
     [
         (["triplet", "--margin", 0.3, "--loss-options", "mining: batch-hard"], {"margin": 0.3, "mining": "batch-hard"}),
-        (["supcon", "--loss-options", '{"temperature": 5e-2}'], {"temperature": 0.05}),
-        (["arcface", "--margin", 0.1, "--turns", "--seed", 3], {"angular_margin": 0.1, "identities": 24, "seed": 3}),
+        (["supcon", "--loss-options", '{"temperature": 2e-1}'], {"temperature": 0.2}),
+        (["arcface", "--margin", 0.1, "--turns"], {"angular_margin": 0.1, "identities": 24}),
         (["contrastive", "--loss-options", "margin: 0.9"], {"margin": 0.9, "positive_margin": 0.3}),
     ],
 )
@@ -107,7 +107,7 @@ def test_class_centres_learn_among_many_identities_and_their_model_can_be_traine
     data = write_identities(tmp_path / "data", 300, 4, (12, 12))
     options = {"turns": True, "mirror_identities": True, "learning_rate": 0.005, "workers": 1}
     model = siamese.train(data, tmp_path / "run", loss="arcface", iterations=150, **options)
-    assert model.metrics["history"]["training"][-1]["different"] > 1 and model.export(tmp_path / "run.onnx") < 1e-4
+    assert model.metrics["eer"] < 0.1 and model.export(tmp_path / "run.onnx") < 1e-4
     weights, image = tmp_path / "run/model.caffemodel", [data / "person0/00.png"]
     np.testing.assert_allclose(
         siamese.train(
@@ -122,9 +122,23 @@ def test_class_centres_learn_among_many_identities_and_their_model_can_be_traine
     )
 
 
-def test_a_net_that_suits_the_data_gets_no_further_layer_for_its_centres(trained, faces, tmp_path):
-    cli("generate", faces, "--out", tmp_path, "--loss", "arcface", "--weights", trained / "model.caffemodel")
-    assert (tmp_path / "deploy.prototxt").read_text() == (trained / "deploy.prototxt").read_text()
+def test_fresh_centres_neither_change_nor_harm_a_net_that_suits_the_data(tmp_path):
+    data = write_identities(tmp_path / "data", 100, 4, (12, 12))
+    options = {"turns": True, "mirror_identities": True, "workers": 1, "iterations": 60, "learning_rate": 0.002}
+    siamese.train(data, tmp_path / "first", **options)
+    model = siamese.train(
+        data, tmp_path / "run", loss="arcface", weights=tmp_path / "first/model.caffemodel", **options
+    )
+    assert (tmp_path / "run/deploy.prototxt").read_text() == (tmp_path / "first/deploy.prototxt").read_text()
+    assert max(point["eer"] for point in model.metrics["history"]["validation"]) < 0.1
+
+
+def test_a_loss_edited_to_have_centres_must_not_keep_the_test_nets_name(faces, tmp_path):
+    words = ["generate", faces, "--out", tmp_path, "--loss", "supcon"]
+    cli(*words)
+    edit(tmp_path / "train.prototxt", "SupConLoss", "ArcFaceLoss")
+    edit(tmp_path / "train.prototxt", "temperature: 0.05", "identities: 6")
+    assert "only one of them has class centres" in refusal(*words)
 
 
 def test_an_arcface_model_is_normalised_even_without_the_layer_for_it(faces, tmp_path):

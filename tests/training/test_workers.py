@@ -44,7 +44,7 @@ def test_workers_take_the_steps_that_one_would(workers, options, faces, tmp_path
 
 def test_so_do_they_with_class_centres_and_forgeries(tmp_path):
     data = write_signatures(tmp_path / "data", genuine=8, forged=8)
-    options = ["--loss", "arcface", "--forgery-suffix", "_forg", "--iterations", 10, "--learning-rate", 0.001]
+    options = ["--loss", "arcface", "--forgery-suffix", "_forg", "--iterations", 3, "--batch-size", 10]
     for count in (1, 3):
         words = arguments(data, tmp_path / str(count), *options)
         cli("generate", *words[1:])
@@ -52,9 +52,14 @@ def test_so_do_they_with_class_centres_and_forgeries(tmp_path):
             tmp_path / f"{count}/train.prototxt", 'bottom: "embedding_norm"', 'bottom: "feat"'
         )  # statistics of a share
         command(*words, "--workers", count)
-    found, wanted = (read_weights(tmp_path / f"{count}/snapshots/train_iter_10.caffemodel") for count in (3, 1))
+    found, wanted = (read_weights(tmp_path / f"{count}/snapshots/train_iter_3.caffemodel") for count in (3, 1))
     for name in "conv1", "feat", "centres_loss":
         np.testing.assert_allclose(found[name][0], wanted[name][0], atol=2e-6)
+
+
+def test_too_few_rows_to_centre_the_embeddings_are_refused(faces, tmp_path):
+    done = command(*arguments(faces, tmp_path, "--loss", "arcface", "--batch-size", 5, "--workers", 2), status=2)
+    assert "wants 3 images for each worker" in done.stderr
 
 
 def test_weights_and_batch_norm_statistics_agree_on_all_ranks_even_without_a_seed(faces, tmp_path):

@@ -13,6 +13,7 @@ from caffe_siamese.layers.base import Blobs, as_rows, check_one_per_row, count_r
 from caffe_siamese.layers.loss import Loss, LossOptions
 from caffe_siamese.maths.arcface import Margins, MarginSoftmax
 from caffe_siamese.maths.labels import LABEL_LIMIT, check_labels
+from caffe_siamese.maths.normalize import unit_rows
 from caffe_siamese.options import FLAG, integer, number, option
 
 MAX_VALUES = 2**31 - 1  # Caffe's limit for a blob, and ours for the table of rows by centres
@@ -26,6 +27,7 @@ class ArcFaceOptions(LossOptions):
     angular_margin: float = option(number(0, round(math.pi / 2, 2)), 0.5)
     cosine_margin: float = option(number(0, 2), 0.0)
     strangers: bool = option(FLAG, False)
+    imprint: bool = option(FLAG, False)
     seed: int = option(integer(0), 0)
 
 
@@ -35,6 +37,8 @@ class ArcFaceLoss(Loss):
 
     With `strangers`, a label from `identities` up marks a row that has no centre, such as a forgery. For this one
     batch the row is an identity, and its own centre: it is pushed away from all centres, and all rows from it.
+
+    With `imprint`, centres start at zero, which has no direction and no gradient, until their first rows arrive.
     """
 
     Options = ArcFaceOptions
@@ -51,8 +55,9 @@ class ArcFaceLoss(Loss):
         _check_size(*shape, "values")
         if not len(self.blobs):  # the prototxt may hold them
             self.blobs.add_blob(*shape)
-            np.random.default_rng(options.seed).standard_normal(dtype=np.float32, out=self.blobs[0].data)
-            self.blobs[0].data[...] *= FRESH_SPREAD
+            if not options.imprint:
+                np.random.default_rng(options.seed).standard_normal(dtype=np.float32, out=self.blobs[0].data)
+                self.blobs[0].data[...] *= FRESH_SPREAD
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         rows = count_rows("features", shape_of(bottom[0]))
@@ -66,6 +71,8 @@ class ArcFaceLoss(Loss):
         super().forward(bottom, top)
         rows, classes = as_rows(bottom[0].data), self._classes(bottom[1].data.ravel())
         self._is_stranger = classes >= self.options.identities
+        if self.options.imprint and self.training:
+            self._imprint(rows[~self._is_stranger], classes[~self._is_stranger])
         self._strangers, self._batch = rows[:0].copy(), len(rows)
         if self.options.strangers:  # every worker's, so that the loss does not depend on their number
             self._strangers, self._own_strangers = self.workers.gather(rows[self._is_stranger])
@@ -88,6 +95,14 @@ class ArcFaceLoss(Loss):
                 "identities from 0 and give their count as 'identities', or set 'strangers' for rows that have none"
             )
         return classes
+
+    def _imprint(self, rows: np.ndarray, classes: np.ndarray) -> None:
+        """Give each identity that is seen for the first time the mean direction of its rows, over all workers."""
+        centres = self.blobs[0].data
+        is_new = ~centres[classes].any(axis=1)
+        rows, classes = (self.workers.gather(array[is_new])[0] for array in (rows, classes))
+        np.add.at(centres, classes, unit_rows(rows))
+        centres[classes] = unit_rows(centres[classes])
 
     def _centres(self) -> np.ndarray:
         learnt = self.blobs[0].data

@@ -17,19 +17,26 @@ class Loss:
     options: Mapping[str, Any]  # that a generated net gives it, unless the user says otherwise
     feature_bottoms: int = 1  # 1 if it takes features and labels; 2 if it takes the two sides of pairs and their sim
     margin_option: str = "margin"  # the one that `--margin` sets
-    positive_share: float = 0.0  # of the margin, the default positive margin
+    positive_share: float | None = None  # of the margin, the default positive margin, if it has one
     logged_tops: tuple[str, ...] = ()  # those after the loss
     native_type: str | None = None  # Caffe's own layer for the same, which `--native` takes
     has_centres: bool = False  # a parameter with a row for each training identity
     normalizes: bool = False  # it compares directions, with or without an L2Normalize before it
 
 
-CONTRASTIVE = Loss("contrastive", "ContrastiveLoss", {"margin": 1.0}, feature_bottoms=2, native_type="ContrastiveLoss")
-SUPCON = Loss("supcon", "SupConLoss", {"temperature": 0.1})
+CONTRASTIVE = Loss(
+    "contrastive",
+    "ContrastiveLoss",
+    {"margin": 1.0},
+    feature_bottoms=2,
+    positive_share=0,
+    native_type="ContrastiveLoss",
+)
+SUPCON = Loss("supcon", "SupConLoss", {"temperature": 0.05})
 ARCFACE = Loss(
     "arcface",
     "ArcFaceLoss",
-    {"scale": 16, "angular_margin": 0.3},
+    {"scale": 12, "angular_margin": 0.5, "imprint": True},
     margin_option="angular_margin",
     has_centres=True,
     normalizes=True,

@@ -35,7 +35,7 @@ def training_net(tower: Tower, objective: Objective, feed: Mapping[str, Any], cl
     features = net.add_towers()
     options = objective.loss_options()
     if objective.loss.has_centres:
-        options = {"identities": classes.identities, "seed": feed.get("seed", 0), **options}
+        options = {"identities": classes.identities, **options}
         if classes.has_strangers:
             options["strangers"] = True
     if not objective.verification_weight:

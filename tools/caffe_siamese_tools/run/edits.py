@@ -11,7 +11,13 @@ from typing import Any
 from caffe_siamese.data.preprocessing import Preprocessing
 from caffe_siamese.errors import InputError
 from caffe_siamese.options import from_mapping, part_of
-from caffe_siamese_tools.nets.anatomy import deployed_layers, find_embedding, first_difference, for_inference
+from caffe_siamese_tools.nets.anatomy import (
+    deployed_layers,
+    find_embedding,
+    first_difference,
+    for_inference,
+    loss_layer,
+)
 from caffe_siamese_tools.nets.layouts import LAYOUTS
 from caffe_siamese_tools.nets.parts import Layer, to_text
 from caffe_siamese_tools.nets.prototxt import parse
@@ -75,6 +81,7 @@ def follow_train_net(folder: RunFolder) -> Definition:
         raise refusal(folder.test_net, "the normalisation")
     if layer or test_normalizes != card.normalize:
         now = replace(now, test=_test_net(now, folder.read_record().chosen))
+    _check_centres_are_unshared(now)
     trained, tested, tested_before = map(_preprocessing_of, (now.train, now.test, before.test))
     for name, value in tested.items():
         if value not in (trained[name], tested_before[name]):
@@ -82,6 +89,16 @@ def follow_train_net(folder: RunFolder) -> Definition:
     if tested != trained:
         now = replace(now, test=now.test.with_feed_options(trained))
     return replace(now, card=replace(card, threshold=now.card.threshold))
+
+
+def _check_centres_are_unshared(now: Definition) -> None:
+    """Caffe gives a test net's layer the parameters of its namesake in the train net, and aborts if it has none."""
+    (trained, loss), (tested, test_loss) = (loss_layer(net.parsed, net.name) for net in (now.train, now.test))
+    if trained.name == tested.name and loss.has_centres != test_loss.has_centres:
+        raise InputError(
+            f"{now.train.name}: layer {trained.name!r} has the name of the test net's loss, but only one of them has "
+            f"class centres; rename it, or generate a run with --loss {loss.name}"
+        )
 
 
 def _before_edits(folder: RunFolder, now: Definition, has_weights: bool) -> Definition:

@@ -6,7 +6,7 @@ from caffe_siamese.data.dataset import Dataset, LabelledSet
 from caffe_siamese.data.holdout import ENOUGH_IDENTITIES
 from caffe_siamese.errors import InputError
 from caffe_siamese_tools.nets.layouts import ALL_PAIRS, IDENTITY2VERIFY, LAYOUTS, SLICE, Layout
-from caffe_siamese_tools.nets.losses import CONTRASTIVE, SUPCON, loss_named
+from caffe_siamese_tools.nets.losses import CONTRASTIVE, LOSSES, SUPCON, loss_named
 from caffe_siamese_tools.nets.objective import Objective
 from caffe_siamese_tools.run.options import TrainOptions
 
@@ -27,7 +27,7 @@ def objective_of(options: TrainOptions, layout: Layout, loss: str) -> Objective:
 
 def _default_loss(options: TrainOptions, dataset: Dataset) -> str:
     """SupCon measures best on many identities, and the contrastive loss on a few classes: see docs/losses.md."""
-    if options.loss_options:
+    if options.loss_options and not options.native:
         raise InputError("--loss-options are those of one loss; name it with --loss")
     has_many = isinstance(dataset, LabelledSet) and len(dataset.identities) >= ENOUGH_IDENTITIES
     speaks_of_contrastive = (
@@ -43,9 +43,10 @@ def _default_loss(options: TrainOptions, dataset: Dataset) -> str:
 
 def choose_objective(options: TrainOptions, dataset: Dataset) -> Objective:
     loss = options.loss or _default_loss(options, dataset)
-    if loss != CONTRASTIVE.name:
-        if options.native:
-            raise InputError(f"--native: Caffe has no {loss} loss; leave out one of --native and --loss")
+    forms = [form for form in LOSSES if form.name == loss]
+    if options.native and not any(form.native_type for form in forms):
+        raise InputError(f"--native: Caffe has no {loss} loss; leave out one of --native and --loss")
+    if all(form.feature_bottoms == 1 for form in forms):
         _require_identities(dataset, f"--loss {loss}")
     if options.layout:
         layout = LAYOUTS[options.layout]
@@ -106,4 +107,4 @@ def _check_margins(objective: Objective) -> None:
             "more than 2 apart; give a smaller --margin, or --no-normalize"
         )
     if 0 < margin <= positive_margin:
-        raise InputError(f"--positive-margin is {positive_margin:g}, wanted it below the margin, {margin:g}")
+        raise InputError(f"found a positive margin of {positive_margin:g}, wanted it below the margin, {margin:g}")

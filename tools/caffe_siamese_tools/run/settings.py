@@ -7,7 +7,6 @@ from typing import Any
 
 from caffe_siamese.data.augmentation import Augmentation
 from caffe_siamese.data.preprocessing import Preprocessing
-from caffe_siamese_tools.nets.losses import CONTRASTIVE
 from caffe_siamese_tools.nets.objective import Objective
 from caffe_siamese_tools.nets.solver import Schedule
 
@@ -25,7 +24,6 @@ class Settings:
         """Each choice under the name of the option that would make it."""
         images, objective = self.preprocessing, self.objective
         loss, loss_options = objective.loss, objective.loss_options()
-        has_positive_margin = loss.name == CONTRASTIVE.name
         return {
             "backbone": self.backbone,
             "size": (images.height, images.width),
@@ -41,7 +39,7 @@ class Settings:
             "layout": objective.layout.name,
             "loss": loss.name,
             "margin": loss_options.get(loss.margin_option),
-            "positive_margin": loss_options.get("positive_margin", 0.0 if has_positive_margin else None),
+            "positive_margin": loss_options.get("positive_margin", None if loss.positive_share is None else 0.0),
             "batch_size": self.batch_size,
             **asdict(self.augmentation),
             **asdict(self.schedule),

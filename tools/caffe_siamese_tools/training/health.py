@@ -32,6 +32,7 @@ class Gauge:
         self._workers = workers
         self._losses = [(net.blobs[name], weight) for name, weight in net.blob_loss_weights.items() if weight]
         layer, loss = loss_layer(definition, "the train net")
+        self.needs_pairs = not loss.has_centres
         logged = dict(zip(loss.logged_tops, layer.top[1:]))
         self._means, self._pairs, self._labelled = [], [], []
         if SAME_DISTANCE in logged and DIFFERENT_DISTANCE in logged:
@@ -65,7 +66,8 @@ class Gauge:
 
 
 class Health:
-    def __init__(self, last_step: int) -> None:
+    def __init__(self, last_step: int, needs_pairs: bool = True) -> None:
+        self._needs_pairs = needs_pairs
         self._patience = min(PATIENCE, last_step)
         self._collapsed = self._without_same = 0
 
@@ -76,12 +78,12 @@ class Health:
         self._without_same = self._without_same + 1 if np.isnan(reading.same) else 0
         if self._collapsed >= PATIENCE:
             raise collapse(step)
-        if self._without_same >= self._patience:
+        if self._needs_pairs and self._without_same >= self._patience:
             raise InputError(f"the last {self._patience} batches held no same pair; raise --same-ratio or --batch-size")
 
 
 def collapse(step: int) -> InputError:
     return InputError(
         f"the embeddings collapsed by step {step}: different identities lie at one point; "
-        "lower --learning-rate, raise --margin, or check that the images differ"
+        "lower --learning-rate, choose another --loss or a larger margin, or check that the images differ"
     )

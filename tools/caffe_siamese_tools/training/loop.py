@@ -100,7 +100,7 @@ class TrainingLoop:
     def _take_steps(self, stop_signal: Callable[[], int]) -> None:
         solver, last = self._solver, self._solver.last_step
         steps_per_point = -(-last // CURVE_POINTS)
-        health, forecast, readings = Health(last), Forecast(solver.steps, last), []
+        health, forecast, readings = Health(last, self._gauge.needs_pairs), Forecast(solver.steps, last), []
         saved_at = reported_at = time.monotonic()
         while solver.steps < last:
             if self._pace.gives_up_after(steps := self._history.steps_without_gain()):
