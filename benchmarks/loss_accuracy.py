@@ -65,13 +65,13 @@ def tasks_of(options: argparse.Namespace, folder: Path) -> list[Task]:
     tasks = [Task("Fashion-MNIST", Split(Path(FASHION_MNIST), Path(FASHION_MNIST)), 10, {}, seeds=3)]
     if options.omniglot:
         tasks.append(
-            Task("Omniglot", Split(options.omniglot / "train", options.omniglot / "validation"), 90, CHARACTERS)
+            Task("Omniglot", Split(options.omniglot / "train", options.omniglot / "validation"), 75, CHARACTERS)
         )
     if options.lfw:
-        tasks.append(Task("LFW", lfw_split(options.lfw, options.pairs, folder / "lfw"), 300, {"batch_size": 64}))
+        tasks.append(Task("LFW", lfw_split(options.lfw, options.pairs, folder / "lfw"), 240, {"batch_size": 64}))
     if options.signatures:
         split = signature_split(options.signatures, folder / "signatures")
-        tasks.append(Task("Signatures", split, 150, {"forgery_suffix": FORGERY_SUFFIX}))
+        tasks.append(Task("Signatures", split, 120, {"forgery_suffix": FORGERY_SUFFIX}))
     return tasks
 
 
