@@ -54,12 +54,12 @@ CONTENDERS = {
     "arcface": Contender(
         "ArcFaceLoss",
         {"identities": CENTRES},
-        lambda losses, _, width: (losses.ArcFaceLoss(CENTRES, width, math.degrees(0.5), 64), None),
+        lambda losses, _, width: (losses.ArcFaceLoss(CENTRES, width, margin=math.degrees(0.5), scale=64), None),
     ),
     "cosface": Contender(
         "ArcFaceLoss",
         {"identities": CENTRES, "angular_margin": 0, "cosine_margin": 0.35},
-        lambda losses, _, width: (losses.CosFaceLoss(CENTRES, width, 0.35, 64), None),
+        lambda losses, _, width: (losses.CosFaceLoss(CENTRES, width, margin=0.35, scale=64), None),
     ),
 }
 

@@ -13,15 +13,17 @@ class Watched(np.ndarray):
     """Notes how many threads BLAS may use while it is multiplied."""
 
     def __array_ufunc__(self, ufunc, method, *inputs, **options):
-        self.threads = blas_threads()
+        Watched.calls.append(blas_threads())
         return ufunc(*map(np.asarray, inputs), **options)
 
 
-@pytest.mark.parametrize(("rows", "limited"), [(128, True), (2048, False)])
-def test_only_a_large_product_may_wake_threads(rows, limited):
-    a = np.ones((rows, 256), np.float32).view(Watched)
-    with threadpool_limits(2):
-        allowed, before = blas_threads(), threadpool_info()
-        assert (product.product(a, a.T) == 256).all()
-        assert a.threads == ({1} if limited else allowed)
+@pytest.mark.parametrize("rows", [128, 1001])
+@pytest.mark.parametrize("threads", [1, 2])
+def test_blas_never_wakes_its_threads_and_ours_keep_to_its_limit(rows, threads):
+    a = np.random.default_rng(0).integers(9, size=(rows, 256)).astype(np.float32)
+    Watched.calls = []
+    with threadpool_limits(threads):
+        before = threadpool_info()
+        np.testing.assert_array_equal(product.product(a.view(Watched), a.T), a @ a.T)
         assert threadpool_info() == before
+    assert Watched.calls in ([{1}], [{1}] * (threads if rows > 128 else 1))

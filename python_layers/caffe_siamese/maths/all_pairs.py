@@ -38,8 +38,8 @@ def _score(table: np.ndarray, labels: np.ndarray, rule: np.ndarray, active: np.n
             cost, line[j] = pair_cost(line[j], same, form, margin, positive_margin)
             active_different += (cost > 0) & ~same
             active_same += (distance >= positive_margin) & same
-            different_costs += zero if same else cost
-            same_costs += cost if same else zero
+            different_costs += cost * np.float32(not same)
+            same_costs += cost * np.float32(same)
         active[DIFFERENT] += active_different
         active[SAME] += active_same - (positive_margin == 0)  # the row and itself were counted
         costs[DIFFERENT] += different_costs

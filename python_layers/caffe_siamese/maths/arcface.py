@@ -14,7 +14,7 @@ import numpy as np
 from caffe_siamese.maths.jit import kernel
 from caffe_siamese.maths.normalize import inverse_norms
 from caffe_siamese.maths.product import product
-from caffe_siamese.maths.softmax import largest_of, relative_logit
+from caffe_siamese.maths.softmax import largest_of, unless_negligible
 
 _LEAST_SINE = 1e-3  # the angle's slope has the sine as its divisor, and float32 cannot resolve a smaller one
 
@@ -85,7 +85,7 @@ def _to_logits(table: np.ndarray, factors: np.ndarray, classes: np.ndarray, own_
         line[classes[i]] = own_logits[i]
         largest = largest_of(line)
         for j in range(line.size):
-            line[j] = relative_logit(line[j], largest)
+            line[j] = unless_negligible(line[j] - largest)
         own_logits[i] -= largest
 
 

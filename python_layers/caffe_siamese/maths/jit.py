@@ -62,7 +62,12 @@ def over_rows(function: Callable[..., Any], rows: int, elements: int) -> Callabl
     It uses threads if `elements` is work enough. They sleep when idle; Numba's own would spin, and take
     the cores from Caffe's BLAS.
     """
-    parts = min(elements // ELEMENTS_PER_THREAD, numba.config.NUMBA_NUM_THREADS, rows)
+    return in_parts(function, rows, elements // ELEMENTS_PER_THREAD)
+
+
+def in_parts(function: Callable[..., Any], rows: int, parts: int) -> Callable[..., Any]:
+    """As `over_rows`, on at most so many threads."""
+    parts = min(parts, numba.config.NUMBA_NUM_THREADS, rows)
     if parts < 2:
         return partial(function, 0, rows)
     cuts = [rows * part // parts for part in range(parts + 1)]

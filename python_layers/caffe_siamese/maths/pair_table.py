@@ -11,7 +11,7 @@ from caffe_siamese.maths.product import product
 
 CLOSE = 2**-8  # see `squares_from_dots`
 _BLOCK = 512  # rows of the gradient at a time, which spares a third N x N array
-_TILE = 32  # a square of this side, and its mirror image, stay in the cache
+_TILE = 32  # a square of this side stays in the cache
 
 DIFFERENT, SAME = range(2)  # the kinds of pair
 
@@ -53,7 +53,8 @@ class PairTable:
             laplacian = np.empty_like(self.values[part])
             _weigh(start, self.values[part], self._close[part], weights, laplacian)
             product(laplacian, self._centred, out)
-            _add_close_pairs(start, self._rows, self.values[part], self._close[part], weights, out)
+            if self._close[part].any():
+                _add_close_pairs(start, self._rows, self.values[part], self._close[part], weights, out)
 
 
 @kernel
@@ -75,8 +76,8 @@ def _measure(
         for j in range(len(rows)):
             same, distance = same_identity(label, labels[j]), np.sqrt(line[j])
             sames += same
-            same_distances += distance if same else zero
-            different_distances += zero if same else distance
+            same_distances += distance * np.float32(same)  # with an `if`, the loop would not vectorise
+            different_distances += distance * np.float32(not same)
         pairs[SAME] += sames - 1  # a row and itself are no pair
         pairs[DIFFERENT] += len(rows) - sames
         distances[SAME] += same_distances
@@ -85,11 +86,21 @@ def _measure(
 
 @kernel
 def _average_with_transpose(table: np.ndarray) -> None:
+    """Through a copy of each tile. Going down a column of the table itself would miss the cache at every step."""
+    tile = np.empty((_TILE, _TILE), np.float32)
     for top in range(0, len(table), _TILE):
         for left in range(0, top + 1, _TILE):
-            for i in range(top, min(top + _TILE, len(table))):
-                for j in range(left, min(left + _TILE, i)):
-                    table[i, j] = table[j, i] = (table[i, j] + table[j, i]) * np.float32(0.5)
+            lower, upper = table[top : top + _TILE, left : left + _TILE], table[left : left + _TILE, top : top + _TILE]
+            height, width = lower.shape
+            for j in range(width):
+                for i in range(height):
+                    tile[i, j] = upper[j, i]
+            for i in range(height):
+                for j in range(width):
+                    lower[i, j] = tile[i, j] = (lower[i, j] + tile[i, j]) * np.float32(0.5)
+            for j in range(width):
+                for i in range(height):
+                    upper[j, i] = tile[i, j]
 
 
 @kernel

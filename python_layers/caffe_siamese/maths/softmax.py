@@ -28,6 +28,6 @@ def _in_order(bits: Any) -> Any:
 
 
 @inlined
-def relative_logit(logit: Any, largest: Any) -> Any:
-    """Less the `largest` of its row, so that its exponential cannot overflow."""
-    return NEVER if logit - largest < _NEGLIGIBLE else logit - largest
+def unless_negligible(logit: Any) -> Any:
+    """For a logit less the largest of its row, whose exponential therefore cannot overflow."""
+    return NEVER if logit < _NEGLIGIBLE else logit

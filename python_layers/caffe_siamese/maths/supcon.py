@@ -7,7 +7,7 @@ import numpy as np
 from caffe_siamese.maths.jit import kernel
 from caffe_siamese.maths.labels import same_identity
 from caffe_siamese.maths.pair_table import DIFFERENT, PairTable
-from caffe_siamese.maths.softmax import NEVER, largest_of, relative_logit
+from caffe_siamese.maths.softmax import NEVER, largest_of, unless_negligible
 
 
 def supcon_loss(table: PairTable, temperature: float) -> float:
@@ -43,10 +43,10 @@ def _to_logits(
         largest = line[i] = largest_of(line)  # so the row itself adds nothing to the total
         count, total = 0, np.float32(0)
         for j in range(line.size):
-            same = same_identity(label, labels[j])
+            same, logit = same_identity(label, labels[j]), line[j] - largest
             count += same
-            total += line[j] - largest if same else np.float32(0)
-            line[j] = relative_logit(line[j], largest)
+            total += logit * np.float32(same)
+            line[j] = unless_negligible(logit)
         line[i], positives[i], positive_logits[i] = NEVER, count - 1, total
 
 
