@@ -22,6 +22,8 @@ import caffe_siamese_tools as siamese
 from common import command, verdict
 
 TRAINING = [
+    "--loss",
+    "supcon",
     "--backbone",
     "convnet-large",
     "--size",

@@ -67,6 +67,8 @@ def with_real_images(runnable, desk, request):
     write_portraits(desk / "photos", 4, 10)
     write_signatures(desk / "signatures", 4, 10, 4)
     write_identities(desk / "products", 4, 10, (60, 90, 3))
+    for seed in range(2):
+        write_signatures(desk / f"alphabets/{seed}", 3, 10, 0, seed)
     shutil.rmtree(desk / "DATA")
     write_portraits(desk / "DATA", 4, 3, seed=1)
     for name in "ab":
@@ -85,8 +87,9 @@ def test_commands_run(page, desk, request):
     if page.name in ("photos.md", "README.md"):
         runnable = with_real_images(runnable, desk, request)
     for program, *words in runnable:
-        brief = ["--iterations", 3] if "--out" in words and {"train", "generate"} & set(words) else []
-        done = run(*PROGRAMS[program], *words, *([] if "--iterations" in words else brief), cwd=desk)
+        trains = "--out" in words and {"train", "generate"} & set(words)
+        is_untrained = "--iterations" in words and words[words.index("--iterations") + 1] == "0"
+        done = run(*PROGRAMS[program], *words, *(["--iterations", 3] if trains and not is_untrained else []), cwd=desk)
         name = next(word for word in [program, *words] if word in RESULTS)
         assert re.search(RESULTS[name], done.stdout + done.stderr), words
         for option in {"--out", "--report"}.intersection(words):

@@ -131,7 +131,6 @@ def test_the_backbone_and_its_input_follow_from_the_data(identities, shape, opti
         (["--loss", "arcface", "--loss-options", "identities: 9"], "follows from the data"),
         (["--loss", "supcon", "--loss-options", "temp: 1"], "unknown option 'temp'"),
         (["--loss", "supcon", "--loss-options", "0.1"], "wanted a mapping"),
-        (["--loss-options", "margin: 1"], "name it with --loss"),
         (["--loss", "triplet", "--margin", 1, "--loss-options", "margin: 0.5"], "give one of them"),
         (["--native", "--loss", "contrastive", "--loss-options", "linear: true"], "takes only --margin"),
         (["--mirror", "--mirror-identities"], "--mirror-identities for another"),

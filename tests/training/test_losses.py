@@ -51,28 +51,6 @@ def test_the_caffe_binary_trains_and_tests_each(loss, faces, tmp_path):
     assert np.mean(losses[-3:]) < 0.7 * losses[0] and "Test net output" in log
 
 
-@pytest.fixture(scope="module")
-def crowd(tmp_path_factory):
-    return write_identities(tmp_path_factory.mktemp("crowd"), 24, 4, (12, 12))
-
-
-@pytest.mark.parametrize(
-    ("options", "wanted"),
-    [
-        ([], "SupConLoss"),
-        (["--layout", "all-pairs"], "SupConLoss"),
-        (["--layout", "slice"], "ContrastiveLoss"),
-        (["--margin", 1], "AllPairsContrastiveLoss"),
-        (["--positive-margin", 0], "AllPairsContrastiveLoss"),
-        (["--no-normalize"], "AllPairsContrastiveLoss"),
-        (["--identification-weight", 1], "AllPairsContrastiveLoss"),
-    ],
-)
-def test_many_identities_get_supcon_unless_an_option_is_for_the_contrastive_loss(options, wanted, crowd, tmp_path):
-    cli("generate", crowd, "--out", tmp_path, *options)
-    assert loss_of(tmp_path)[0] == wanted
-
-
 def test_the_centres_resume_exactly(faces, tmp_path):
     options = ["--loss", "arcface", "--learning-rate", 0.001]
     process = start(faces, tmp_path / "stopped", *options)

@@ -32,7 +32,6 @@ CONTRASTIVE = Loss(
     positive_share=0,
     native_type="ContrastiveLoss",
 )
-SUPCON = Loss("supcon", "SupConLoss", {"temperature": 0.05})
 ARCFACE = Loss(
     "arcface",
     "ArcFaceLoss",
@@ -52,7 +51,7 @@ LOSSES = (
         logged_tops=(SAME_DISTANCE, DIFFERENT_DISTANCE, "active_share"),
     ),
     Loss("triplet", "TripletLoss", {"margin": 0.2, "mining": "all"}),
-    SUPCON,
+    Loss("supcon", "SupConLoss", {"temperature": 0.05}),
     ARCFACE,
 )
 LOSS_NAMES = tuple(dict.fromkeys(loss.name for loss in LOSSES))

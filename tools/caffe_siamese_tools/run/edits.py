@@ -125,7 +125,7 @@ def _test_net(now: Definition, chosen: dict[str, Any]) -> NetText:
     """The test net built anew around the train net's tower."""
     tower, normalize = find_embedding(now.train.parsed, now.train.name)
     options = replace(from_mapping(TrainOptions, chosen), normalize=normalize)
-    trained = objective_of(options, LAYOUTS[chosen["layout"]], chosen["loss"])
+    trained = objective_of(options, LAYOUTS[chosen["layout"]])
     objective = trained.for_testing(has_identities=now.test.feed_options().batches == "groups")
     return NetText(to_text(testing_net(tower, objective, now.test.given_feed_options())), now.test.name)
 

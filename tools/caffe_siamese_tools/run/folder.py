@@ -17,7 +17,6 @@ from caffe_siamese.data.text import read_text
 from caffe_siamese.errors import InputError
 from caffe_siamese.options import from_mapping
 from caffe_siamese_tools.nets.backbones import brings_weights
-from caffe_siamese_tools.nets.losses import CONTRASTIVE
 from caffe_siamese_tools.nets.prototxt import MAX_BYTES
 from caffe_siamese_tools.nets.solver import SolverFiles, placed
 from caffe_siamese_tools.run.card import ModelCard
@@ -212,8 +211,6 @@ class RunFolder:
             given = replace(given, mirror=None)
         if record["format"] < 3 and given.holdout == 0.1:  # and this was the default
             given = replace(given, holdout=None)
-        if record["format"] < 4:
-            record["chosen"]["loss"] = CONTRASTIVE.name
         return Record(given, record["chosen"])
 
     def load_face_detector(self) -> None:

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 from caffe_siamese.data.dataset import Dataset, LabelledSet
-from caffe_siamese.data.holdout import ENOUGH_IDENTITIES
 from caffe_siamese.errors import InputError
 from caffe_siamese_tools.nets.layouts import ALL_PAIRS, IDENTITY2VERIFY, LAYOUTS, SLICE, Layout
-from caffe_siamese_tools.nets.losses import CONTRASTIVE, LOSSES, SUPCON, loss_named
+from caffe_siamese_tools.nets.losses import LOSSES, loss_named
 from caffe_siamese_tools.nets.objective import Objective
 from caffe_siamese_tools.run.options import TrainOptions
 
 
-def objective_of(options: TrainOptions, layout: Layout, loss: str) -> Objective:
+def objective_of(options: TrainOptions, layout: Layout) -> Objective:
     return Objective(
         layout,
-        loss_named(loss, layout.takes_groups),
+        loss_named(options.loss, layout.takes_groups),
         options.native,
         options.normalize,
         options.verification_weight,
@@ -25,24 +24,8 @@ def objective_of(options: TrainOptions, layout: Layout, loss: str) -> Objective:
     )
 
 
-def _default_loss(options: TrainOptions, dataset: Dataset) -> str:
-    """SupCon measures best on many identities, and the contrastive loss on a few classes: see docs/losses.md."""
-    if options.loss_options and not options.native:
-        raise InputError("--loss-options are those of one loss; name it with --loss")
-    has_many = isinstance(dataset, LabelledSet) and len(dataset.identities) >= ENOUGH_IDENTITIES
-    speaks_of_contrastive = (
-        options.native
-        or options.layout not in (None, ALL_PAIRS.name)
-        or options.margin is not None
-        or options.positive_margin is not None
-        or options.identification_weight  # DeepID2's recipe
-        or not options.normalize  # a temperature suits only one scale
-    )
-    return SUPCON.name if has_many and not speaks_of_contrastive else CONTRASTIVE.name
-
-
 def choose_objective(options: TrainOptions, dataset: Dataset) -> Objective:
-    loss = options.loss or _default_loss(options, dataset)
+    loss = options.loss
     forms = [form for form in LOSSES if form.name == loss]
     if options.native and not any(form.native_type for form in forms):
         raise InputError(f"--native: Caffe has no {loss} loss; leave out one of --native and --loss")
@@ -54,7 +37,7 @@ def choose_objective(options: TrainOptions, dataset: Dataset) -> Objective:
         layout = IDENTITY2VERIFY if options.native else ALL_PAIRS
     else:
         layout = SLICE
-    objective = objective_of(options, layout, loss)
+    objective = objective_of(options, layout)
     if options.native:
         _check_native(objective)
     _check_data(options, layout, dataset)

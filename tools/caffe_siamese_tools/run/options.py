@@ -16,7 +16,7 @@ from caffe_siamese.data.options import FACE, INK, ReadOptions
 from caffe_siamese.options import FLAG, PATH, TEXT, Kind, choice, integer, number, option, several
 from caffe_siamese_tools.nets.backbones import BACKBONES
 from caffe_siamese_tools.nets.layouts import LAYOUTS
-from caffe_siamese_tools.nets.losses import LOSS_NAMES
+from caffe_siamese_tools.nets.losses import CONTRASTIVE, LOSS_NAMES
 from caffe_siamese_tools.nets.optimizers import OPTIMIZERS
 
 
@@ -80,9 +80,7 @@ class TrainOptions(NewIdentities, ReadOptions, ImageOptions):
     embedding_size: int | None = option(integer(1, 65_536), None, "length of the embedding")
     normalize: bool = option(FLAG, True, "compare raw embeddings, not ones of unit length")
 
-    loss: str | None = option(
-        choice(*LOSS_NAMES), None, f"{', '.join(LOSS_NAMES)} (default: supcon for many identities, else contrastive)"
-    )
+    loss: str = option(choice(*LOSS_NAMES), CONTRASTIVE.name, ", ".join(LOSS_NAMES))
     loss_options: str | None = option(TEXT, None, "for its layer, such as 'mining: batch-hard'", metavar="OPTIONS")
     margin: float | None = option(number(0), None, "the loss's: a distance, or for arcface an angle in radians")
     positive_margin: float | None = option(number(0), None, "same pairs are left alone inside this distance")

@@ -37,7 +37,6 @@ class Settings:
             "mean": images.mean,
             "scale": images.scale,
             "layout": objective.layout.name,
-            "loss": loss.name,
             "margin": loss_options.get(loss.margin_option),
             "positive_margin": loss_options.get("positive_margin", None if loss.positive_share is None else 0.0),
             "batch_size": self.batch_size,
