@@ -68,7 +68,7 @@ def with_real_images(runnable, desk, request):
     write_signatures(desk / "signatures", 4, 10, 4)
     write_identities(desk / "products", 4, 10, (60, 90, 3))
     for seed in range(2):
-        write_signatures(desk / f"alphabets/{seed}", 3, 10, 0, seed)
+        write_signatures(desk / f"alphabets/{seed}", 6, 10, 0, seed)
     shutil.rmtree(desk / "DATA")
     write_portraits(desk / "DATA", 4, 3, seed=1)
     for name in "ab":
@@ -76,7 +76,7 @@ def with_real_images(runnable, desk, request):
     siamese.load(desk / "RUN").export(desk / "face.onnx")
     detector = ["--face-detector", request.getfixturevalue("detector")]
     small = ["--batch-size", 6, "--workers", 1]
-    return [words + detector * ("--align" in words) + small * ("train" in words) for words in runnable]
+    return [words + detector * ("face" in words) + small * ("train" in words) for words in runnable]
 
 
 @pytest.mark.parametrize("page", list(filter(commands, PAGES)), ids=lambda page: page.name)

@@ -12,6 +12,7 @@ from scipy import ndimage
 import support
 from caffe_siamese.data.augmentation import Augmentation, warp
 from caffe_siamese.data.formats import open_dataset
+from caffe_siamese.data.new_identities import NewIdentities
 from caffe_siamese.data.preprocessing import Preprocessing
 from caffe_siamese_tools.system.pycaffe import caffe
 from support_data import batches, pair_data
@@ -95,7 +96,9 @@ def test_a_mean_file_is_subtracted_as_in_image_data(tmp_path, faces):
 def test_distortion_is_the_affine_map_that_the_manual_states(seed, distort, mirror, turn, height, width):
     rng = np.random.default_rng(seed)
     image, draws = rng.integers(256, size=(1, 12, 12, 3), dtype=np.uint8), rng.random((1, 12))
-    maps = Augmentation(mirror, distort).maps(np.array([turn]), draws, (12, 12), (width, height))
+    maps = Augmentation(mirror, distort).maps(
+        np.array([NewIdentities(turns=True).poses[turn]]), draws, (12, 12), (width, height)
+    )
     found = warp(image, maps, (width, height))[0]
     amount, size = (2 * draws[0] - 1) * distort, np.array([width, height])
     angle, sign = np.radians(10) * amount[0], -1 if mirror and draws[0, 6] < 0.5 else 1

@@ -45,7 +45,7 @@ def test_each_learns_from_data_with_forgeries_and_strangers(loss, untidy, tmp_pa
 
 @pytest.mark.parametrize("loss", OTHER_LOSSES)
 def test_the_caffe_binary_trains_and_tests_each(loss, faces, tmp_path):
-    cli("generate", *arguments(faces, tmp_path, "--loss", loss, "--iterations", 60, "--solver", "Adam")[1:])
+    cli("generate", faces, "--out", tmp_path, "--loss", loss, "--iterations", 60, "--size", 16, *device())
     log = run("caffe", "train", "--solver", tmp_path / "solver.prototxt").stderr
     losses = [float(value) for value in re.findall(r"Train net output #\d+: loss = (\S+)", log)]
     assert np.mean(losses[-3:]) < 0.7 * losses[0] and "Test net output" in log

@@ -18,7 +18,6 @@ from caffe_siamese.data.forgery_sampling import GroupsWithForgeries, PairsWithFo
 from caffe_siamese.data.formats import LIST, format_of
 from caffe_siamese.data.labels import plain_label
 from caffe_siamese.data.messages import read_mean_file
-from caffe_siamese.data.new_identities import first_rows
 from caffe_siamese.data.options import FACE
 from caffe_siamese.data.selection import select
 from caffe_siamese.data.tables import read_table
@@ -43,7 +42,7 @@ class Feed:
 
     def __init__(self, options: FeedOptions, training: bool, rank: int, workers: WorkerGroup) -> None:
         self.options, self._training = options, training
-        self._poses = options.poses if training else options.poses[:1]
+        self._poses = np.array(options.poses if training else options.poses[:1])
         self._makes_identities = training and (len(self._poses) > 1 or options.distort_identities > 0)
         self._imitated: np.ndarray | None = None  # by the sampler's numbers, as the labels that it gives
         self._folders: np.ndarray | None = None  # of each label, with `within_folders`
@@ -181,7 +180,8 @@ class Feed:
             has_folder = sharers < len(self._folders)
             sharers[has_folder] = self._folders[sharers[has_folder]]
         draws = sampling.random_table(self._seed, number, len(sharers), DRAWS_PER_DISTORTION, use=2)
-        return distortions(self.options.distort_identities, draws[first_rows(sharers)[self._rows]])
+        _, first_rows, groups = np.unique(sharers, return_index=True, return_inverse=True)
+        return distortions(self.options.distort_identities, draws[first_rows[groups[self._rows]]])
 
     @property
     def _view(self) -> tuple[int, int]:

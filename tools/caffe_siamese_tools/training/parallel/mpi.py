@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 from contextlib import contextmanager
 from typing import Iterator, NoReturn, Sequence
 
@@ -14,6 +15,7 @@ from caffe_siamese.workers import SharedError, WorkerGroup
 from caffe_siamese_tools.system.messages import cause_of
 
 _SMALL = 4096
+_LAST_WORDS = 0.5  # seconds for a busy launcher to pass on the cause of an abort, before it kills the job
 
 
 class MpiGroup(WorkerGroup):
@@ -55,5 +57,6 @@ class MpiGroup(WorkerGroup):
                 raise SharedError(found)
 
     def abort(self, status: int) -> NoReturn:
+        time.sleep(_LAST_WORDS)
         self._world.Abort(status)
         os._exit(status)  # MPICH's Abort returns, and leaves the killing to the launcher
