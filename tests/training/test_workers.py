@@ -59,7 +59,22 @@ def test_so_do_they_with_class_centres_and_forgeries(tmp_path):
 
 def test_too_few_rows_to_centre_the_embeddings_are_refused(faces, tmp_path):
     done = command(*arguments(faces, tmp_path, "--loss", "arcface", "--batch-size", 5, "--workers", 2), status=2)
-    assert "wants 3 images for each worker" in done.stderr
+    assert "'embedding_norm' wants 3 images for each worker, found 2" in done.stderr
+
+
+@pytest.mark.parametrize(("kernel", "is_refused"), [(16, True), (15, False)])
+def test_so_is_any_batch_norm_with_too_few_values_of_a_channel(kernel, is_refused, faces, tmp_path):
+    (tmp_path / "net.prototxt").write_text(f"""
+        layer {{ name: "data" type: "Input" top: "data" input_param {{ shape {{ dim: [1, 1, 16, 16] }} }} }}
+        layer {{ name: "conv" type: "Convolution" bottom: "data" top: "conv"
+                 convolution_param {{ num_output: 8 kernel_size: {kernel} weight_filler {{ type: "msra" }} }} }}
+        layer {{ name: "norm" type: "BatchNorm" bottom: "conv" top: "conv" }}
+        layer {{ name: "out" type: "InnerProduct" bottom: "conv" top: "out"
+                 inner_product_param {{ num_output: 8 weight_filler {{ type: "xavier" }} }} }}
+    """)
+    options = ["--backbone", tmp_path / "net.prototxt", "--batch-size", 4, "--workers", 2, "--iterations", 1]
+    done = command(*arguments(faces, tmp_path / "run", *options), status=2 if is_refused else 0)
+    assert ("'norm' wants 3 images for each worker" in done.stderr) == is_refused
 
 
 def test_weights_and_batch_norm_statistics_agree_on_all_ranks_even_without_a_seed(faces, tmp_path):

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from caffe_siamese.data.bins import Bins
 from caffe_siamese.data.dataset import LabelledSet
 from caffe_siamese.errors import InputError
 
@@ -26,14 +27,11 @@ class Companions:
     """`folders` has the folder of each identity. Only those in the `pool` are drawn."""
 
     def __init__(self, folders: np.ndarray, pool: np.ndarray) -> None:
-        self._folders, self._members = folders, pool[np.argsort(folders[pool], kind="stable")]
-        self._sizes = np.bincount(folders[pool])
-        self._starts = self._sizes.cumsum() - self._sizes
+        self._folders, self._members = folders, Bins.of(pool, folders[pool])
 
     def around(self, identities: np.ndarray, draw: float) -> np.ndarray:
         """As many identities, all different: the first of these and its companions, then the second, and so on."""
-        folders = self._folders[identities, None]
         draws = np.random.RandomState(int(draw * 2**32)).random_sample((len(identities), _COMPANIONS))
-        companions = self._members[self._starts[folders] + (draws * self._sizes[folders]).astype(int)]
+        companions = self._members.pick(self._folders[identities, None], draws)
         candidates = np.column_stack([identities, companions]).ravel()
         return candidates[np.sort(np.unique(candidates, return_index=True)[1])[: len(identities)]]

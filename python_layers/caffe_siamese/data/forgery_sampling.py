@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from caffe_siamese.data.bins import Bins
 from caffe_siamese.data.dataset import NO_IDENTITY
 from caffe_siamese.data.sampling import Batch, Groups, RandomPairs
 
@@ -19,13 +20,8 @@ class _Forgeries:
 
     def __init__(self, labels: np.ndarray, imitated: np.ndarray) -> None:
         self._others, forged = np.flatnonzero(imitated == NO_IDENTITY), np.flatnonzero(imitated != NO_IDENTITY)
-        self._forged = forged[np.argsort(imitated[forged], kind="stable")]
         self._free_label = labels.max() + 2  # the one between is for images without an identity
-        self._counts = np.bincount(imitated[forged], minlength=self._free_label)
-        self._starts = self._counts.cumsum() - self._counts
-
-    def _of(self, writer: int) -> np.ndarray:
-        return self._forged[self._starts[writer] :][: self._counts[writer]]
+        self._by_writer = Bins.of(forged, imitated[forged], self._free_label)
 
 
 class GroupsWithForgeries(_Forgeries):
@@ -35,19 +31,20 @@ class GroupsWithForgeries(_Forgeries):
         self, labels: np.ndarray, imitated: np.ndarray, rows: int, per_identity: int, folders: np.ndarray | None = None
     ) -> None:
         super().__init__(labels, imitated)
-        share = min(len(self._forged) / len(labels), 0.5)
-        self._forged_rows = min(int(np.ceil(rows * share)), len(self._forged), max(rows - _FEWEST_GENUINE_ROWS, 0))
+        count = len(self._by_writer.items)
+        share = min(count / len(labels), 0.5)
+        self._forged_rows = min(int(np.ceil(rows * share)), count, max(rows - _FEWEST_GENUINE_ROWS, 0))
         self._groups = Groups(labels[self._others], rows - self._forged_rows, per_identity, folders)
 
     def draw(self, number: int, draws: np.ndarray) -> Batch:
         genuine = self._groups.draw(number, draws[self._forged_rows :])
         rng = np.random.RandomState(int(draws[0, 2] * 2**32))
         # Take one from each writer of the batch in turn. If those run out, other writers' fill it.
-        own = [rng.permutation(self._of(writer)) for writer in rng.permutation(np.unique(genuine.labels))]
+        own = [rng.permutation(self._by_writer.all_in(writer)) for writer in rng.permutation(np.unique(genuine.labels))]
         turns = np.concatenate([np.arange(len(images)) for images in own])
         forged = np.concatenate(own)[np.argsort(turns, kind="stable")]
         if len(forged) < self._forged_rows:
-            forged = np.append(forged, rng.permutation(np.setdiff1d(self._forged, forged)))
+            forged = np.append(forged, rng.permutation(np.setdiff1d(self._by_writer.items, forged)))
         forged = forged[: self._forged_rows]
         labels = np.append(genuine.labels, self._free_label + np.arange(len(forged)))
         return Batch(np.append(self._others[genuine.images], forged), labels)
@@ -64,10 +61,10 @@ class PairsWithForgeries(_Forgeries):
     def draw(self, number: int, draws: np.ndarray) -> Batch:
         drawn, labels = self._pairs.draw(number, draws)
         images, writers = self._others[drawn], labels[::2]
-        chosen = (writers != labels[1::2]) & (self._counts[writers] > 0) & (draws[1::2, 2] < 0.5)
+        chosen = (writers != labels[1::2]) & (self._by_writer.sizes[writers] > 0) & (draws[1::2, 2] < 0.5)
         if self._has_one_writer:  # then all that were drawn are same pairs
             chosen = draws[1::2, 2] >= self._same_ratio
         rows, writers = 2 * np.flatnonzero(chosen) + 1, writers[chosen]
-        images[rows] = self._forged[self._starts[writers] + (draws[rows, 1] * self._counts[writers]).astype(int)]
+        images[rows] = self._by_writer.pick(writers, draws[rows, 1])
         labels[rows] = self._free_label + rows
         return Batch(images, labels)

@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from caffe_siamese.data.bins import Bins
 from caffe_siamese.data.dataset import NO_IDENTITY
 from caffe_siamese.data.folder_sampling import Companions
 from caffe_siamese.errors import InputError
@@ -47,11 +48,9 @@ class _Identities(NamedTuple):
     @classmethod
     def of(cls, labels: np.ndarray) -> _Identities:
         count = labels.max() + 1
-        labels = np.where(labels == NO_IDENTITY, count, labels)
-        sizes = np.bincount(labels)
-        is_pairable = (sizes > 1) & (np.arange(len(sizes)) < count)
-        images = np.argsort(labels, kind="stable")
-        return cls(images, sizes.cumsum() - sizes, sizes, np.flatnonzero(is_pairable), np.flatnonzero(~is_pairable))
+        bins = Bins.of(np.arange(len(labels)), np.where(labels == NO_IDENTITY, count, labels))
+        is_pairable = (bins.sizes > 1) & (np.arange(len(bins.sizes)) < count)
+        return cls(*bins, np.flatnonzero(is_pairable), np.flatnonzero(~is_pairable))
 
 
 def largest_group_batch(labels: np.ndarray) -> int:

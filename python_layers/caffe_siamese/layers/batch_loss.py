@@ -48,6 +48,7 @@ class BatchLoss(Loss):
         check_labels(labels)
         self._table: PairTable | None = None  # frees the last batch's before the next is made
         self._table = table = PairTable(rows, labels)
+        self.mean_distances = table.mean_distances  # by kind of pair, for whoever watches the training
         values = self.score(table) if table.is_finite else [np.nan] * len(top)
         if not np.isfinite(values[0]):
             self.refuse_in_training(rows)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -23,7 +24,7 @@ class ContrastiveOptions(LossOptions):
         if self.linear and self.legacy_version:
             raise InputError("found both linear and legacy_version, wanted at most one")
 
-    @property
+    @cached_property
     def rule(self) -> np.ndarray:
         """The settings of `maths.pair_cost`."""
         form = LINEAR if self.linear else LEGACY if self.legacy_version else SQUARED

@@ -12,7 +12,7 @@ from caffe_siamese.maths.labels import same_identity
 from caffe_siamese.maths.pair_table import PairTable
 
 MININGS = ("all", "semi-hard", "batch-hard")
-_ALL, _SEMI_HARD, _BATCH_HARD = range(3)
+_SEMI_HARD, _BATCH_HARD = MININGS.index("semi-hard"), MININGS.index("batch-hard")
 
 
 def triplet_loss(table: PairTable, margin: float, mining: str) -> float:

@@ -7,8 +7,8 @@ from typing import Container
 
 from caffe_siamese.errors import InputError
 from caffe_siamese_tools.nets import graph
-from caffe_siamese_tools.nets.parts import Layer, inner_product, layer, param_specs
-from caffe_siamese_tools.nets.tower import STATISTICS_MEMORY, Tower
+from caffe_siamese_tools.nets.parts import STATISTICS_MEMORY, Layer, inner_product, layer, param_specs
+from caffe_siamese_tools.nets.tower import Tower
 
 _MAX_VALUES = 2**29  # of float32, in the 2 GB that a caffemodel can be
 _FILLERS = {

@@ -6,8 +6,8 @@ from typing import Any
 
 from caffe_siamese.errors import InputError
 from caffe_siamese_tools.nets.backbones import BACKBONES, OFFLINE_BACKBONE
-from caffe_siamese_tools.nets.parts import Layer, frozen, inner_product, layer
-from caffe_siamese_tools.nets.tower import INPUT, STATISTICS_MEMORY, Tower
+from caffe_siamese_tools.nets.parts import Layer, batch_norm, inner_product, layer
+from caffe_siamese_tools.nets.tower import INPUT, Tower
 from caffe_siamese_tools.system.pycaffe import pb
 
 
@@ -51,9 +51,7 @@ class Chain:
 
     def standardize(self, name: str | None = None, activation: str | None = "ReLU") -> None:
         """BatchNorm under this `name`, its learnt scale and shift, and perhaps an activation."""
-        memory = {"moving_average_fraction": STATISTICS_MEMORY}
-        self.in_place("BatchNorm", "norm", param=frozen(3), batch_norm_param=memory)
-        self.layers[-1].name = name or self.layers[-1].name
+        self.add(batch_norm(name or f"{self.top}_norm", self.top, self.top))
         self.in_place("Scale", "scale", scale_param={"bias_term": True})
         if activation == "ReLU6":  # not in place, since Clip's gradient reads its input
             self.add(layer("Clip", f"{self.top}_relu6", [self.top], clip_param={"min": 0, "max": 6}))

@@ -7,8 +7,6 @@ from typing import Any, Mapping
 
 from caffe_siamese.errors import InputError
 
-SAME_DISTANCE, DIFFERENT_DISTANCE = "same_distance", "different_distance"
-
 
 @dataclass(frozen=True)
 class Loss:
@@ -17,7 +15,7 @@ class Loss:
     options: Mapping[str, Any]  # that a generated net gives it, unless the user says otherwise
     feature_bottoms: int = 1  # 1 if it takes features and labels; 2 if it takes the two sides of pairs and their sim
     margin_option: str = "margin"  # the one that `--margin` sets
-    positive_share: float | None = None  # of the margin, the default positive margin, if it has one
+    positive_share: float = 0  # of the margin, the default positive margin
     logged_tops: tuple[str, ...] = ()  # those after the loss
     native_type: str | None = None  # Caffe's own layer for the same, which `--native` takes
     has_centres: bool = False  # a parameter with a row for each training identity
@@ -29,7 +27,6 @@ CONTRASTIVE = Loss(
     "ContrastiveLoss",
     {"margin": 1.0},
     feature_bottoms=2,
-    positive_share=0,
     native_type="ContrastiveLoss",
 )
 ARCFACE = Loss(
@@ -48,7 +45,7 @@ LOSSES = (
         # Different pairs are few once most lie beyond the margin; pushing those harder learns soonest.
         {"margin": 1.2, "negative_weight": 1.5},
         positive_share=1 / 3,
-        logged_tops=(SAME_DISTANCE, DIFFERENT_DISTANCE, "active_share"),
+        logged_tops=("same_distance", "different_distance", "active_share"),
     ),
     Loss("triplet", "TripletLoss", {"margin": 0.2, "mining": "all"}),
     Loss("supcon", "SupConLoss", {"temperature": 0.05}),

@@ -67,7 +67,7 @@ class Objective:
         if layout is self.layout and not self.loss.has_centres:
             return self
         loss = loss_named(CONTRASTIVE.name, layout.takes_groups)
-        options = self.loss_options() if self.loss.positive_share is not None else {}  # of the other contrastive loss
+        options = self.loss_options() if self.loss.name == loss.name else {}
         return replace(
             self,
             layout=layout,

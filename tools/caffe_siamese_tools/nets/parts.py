@@ -15,6 +15,7 @@ from caffe_siamese_tools.system.pycaffe import pb
 Layer = Any  # a LayerParameter
 Net = Any  # a NetParameter
 MODULE = "caffe_siamese"
+STATISTICS_MEMORY = 0.95  # Caffe's 0.999 leaves BatchNorm's statistics a thousand steps behind the weights
 
 
 def layer(kind: str, name: str, bottoms: Sequence[str], tops: Sequence[str] | None = None, **fields: Any) -> Layer:
@@ -65,6 +66,11 @@ def input_layer(name: str, shape: Sequence[int]) -> Layer:
 def inner_product(name: str, bottom: str, outputs: int) -> Layer:
     fields = {"num_output": outputs, "weight_filler": {"type": "xavier"}}
     return layer("InnerProduct", name, [bottom], inner_product_param=fields)
+
+
+def batch_norm(name: str, bottom: str, top: str) -> Layer:
+    memory = {"moving_average_fraction": STATISTICS_MEMORY}
+    return layer("BatchNorm", name, [bottom], [top], param=frozen(3), batch_norm_param=memory)
 
 
 def short(value: float) -> float:

@@ -6,11 +6,10 @@ from dataclasses import dataclass, field
 from typing import Any, Sequence
 
 from caffe_siamese_tools.nets.graph import unused_name
-from caffe_siamese_tools.nets.parts import Layer, Net, frozen, input_layer, layer, net_of, to_text
+from caffe_siamese_tools.nets.parts import Layer, Net, batch_norm, input_layer, net_of, to_text
 from caffe_siamese_tools.system.pycaffe import caffe, load_net_text
 
 INPUT = "data"
-STATISTICS_MEMORY = 0.95  # Caffe's 0.999 leaves BatchNorm's statistics a thousand steps behind the weights
 CENTRING = "embedding_norm"
 
 
@@ -32,10 +31,8 @@ class Tower:
         """
         kinds = [each.type for each in self.layers if each.type not in ("Scale", "Flatten", "Dropout")]
         if kinds[-1:] != ["BatchNorm"]:
-            memory = {"moving_average_fraction": STATISTICS_MEMORY}
-            self.append(
-                layer("BatchNorm", self.unused(CENTRING), [self.feature], param=frozen(3), batch_norm_param=memory)
-            )
+            name = self.unused(CENTRING)
+            self.append(batch_norm(name, self.feature, name))
 
     def deploy(self, shape: Sequence[int], batch: int = 1) -> Net:
         """The net for images of `shape`."""

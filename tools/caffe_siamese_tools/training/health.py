@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from caffe_siamese.errors import InputError
+from caffe_siamese.layers.batch_loss import BatchLoss
 from caffe_siamese.maths.pair_table import DIFFERENT, SAME, PairTable
 from caffe_siamese.workers import WorkerGroup
 from caffe_siamese_tools.nets.anatomy import loss_layer
-from caffe_siamese_tools.nets.losses import DIFFERENT_DISTANCE, SAME_DISTANCE
 from caffe_siamese_tools.nets.parts import Net
 
 PATIENCE = 50  # steps in a row
@@ -33,29 +33,27 @@ class Gauge:
         self._losses = [(net.blobs[name], weight) for name, weight in net.blob_loss_weights.items() if weight]
         layer, loss = loss_layer(definition, "the train net")
         self.needs_pairs = not loss.has_centres
-        logged = dict(zip(loss.logged_tops, layer.top[1:]))
-        self._means, self._pairs, self._labelled = [], [], []
-        if SAME_DISTANCE in logged and DIFFERENT_DISTANCE in logged:
-            self._means = [net.blobs[logged[name]] for name in (SAME_DISTANCE, DIFFERENT_DISTANCE)]
-        elif loss.feature_bottoms == 1:
-            self._labelled = [net.blobs[name] for name in layer.bottom]
-        elif len(layer.bottom) == 3:
-            self._pairs = [net.blobs[name] for name in layer.bottom]
-        else:
+        self._layer, self._bottoms = net.layer_dict[layer.name], [net.blobs[name] for name in layer.bottom]
+        self._takes_labels = loss.feature_bottoms == 1
+        if not self._takes_labels and len(layer.bottom) != 3:
             raise InputError(
                 f"the loss {layer.name!r} shows no distances to watch; train such a net with 'caffe train'"
             )
 
+    def _mean_distances(self) -> list[float]:
+        """By kind of pair, over the labelled rows of all workers."""
+        if isinstance(self._layer, BatchLoss):  # it has measured them already
+            return self._layer.mean_distances
+        rows, labels = (self._workers.gather(blob.data)[0] for blob in self._bottoms)
+        return PairTable(rows.reshape(len(rows), -1), labels.ravel()).mean_distances
+
     def read(self) -> Reading:
         loss = sum(weight * float(blob.data.sum()) for blob, weight in self._losses)
-        if self._means:
-            sums, counts = [blob.data.item() for blob in self._means], [1, 1]
-        elif self._labelled:
-            rows, labels = (self._workers.gather(blob.data)[0] for blob in self._labelled)
-            means = PairTable(rows.reshape(len(rows), -1), labels.ravel()).mean_distances
+        if self._takes_labels:
+            means = self._mean_distances()
             sums, counts = [means[SAME], means[DIFFERENT]], [1, 1]
         else:
-            a, b, sim = (blob.data.reshape(len(blob.data), -1) for blob in self._pairs)
+            a, b, sim = (blob.data.reshape(len(blob.data), -1) for blob in self._bottoms)
             kinds = 1 - sim.ravel().astype(int)
             with np.errstate(all="ignore"):
                 sums = np.bincount(kinds, np.linalg.norm(a - b, axis=1), 2).tolist()
@@ -66,7 +64,7 @@ class Gauge:
 
 
 class Health:
-    def __init__(self, last_step: int, needs_pairs: bool = True) -> None:
+    def __init__(self, last_step: int, needs_pairs: bool) -> None:
         self._needs_pairs = needs_pairs
         self._patience = min(PATIENCE, last_step)
         self._collapsed = self._without_same = 0

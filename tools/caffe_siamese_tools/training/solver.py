@@ -21,7 +21,6 @@ from caffe_siamese_tools.nets.parts import Layer, Net, copy_of, net_of, to_text
 from caffe_siamese_tools.nets.prototxt import parse
 from caffe_siamese_tools.nets.solver import utf8_name
 from caffe_siamese_tools.nets.stand_ins import with_stand_ins
-from caffe_siamese_tools.nets.tower import CENTRING
 from caffe_siamese_tools.run.definition import Definition
 from caffe_siamese_tools.system.pycaffe import caffe, check_room_to_save, load_net_text, pb
 from caffe_siamese_tools.training.adam import Parameter, QuickAdam
@@ -47,27 +46,33 @@ class Solver:
         )
         self.net, self.last_step = self.caffe_solver.net, settings.max_iter
         self._seed = max(settings.random_seed, 0)
-        self.feed = self.net.layers[list(self.net._layer_names).index(data_layer(net, definition.train.name).name)].feed
+        self.feed = self.net.layer_dict[data_layer(net, definition.train.name).name].feed
         state = copy_of(net.state)
         state.MergeFrom(settings.train_state)
         self._stock_net = net_of(net.name, (layer for layer in net.layer if runs_in(layer, pb.TRAIN, state)))
         self._parameters = _parameters_of(self.net, self._stock_net.layer)
         if any(map(has_wrong_gpu_gradient, self._stock_net.layer)) and gpu.is_on_gpu(self._parameters[0].blob):
             raise InputError(f"{definition.train.name}: {LEGACY_FAULT}; 'caffe-siamese convert' swaps in ours")
-        self._refuse_lone_rows(definition.train.name)
+        self._refuse_lone_values(definition.train.name)
         self._adam = QuickAdam(settings, self._parameters) if has_quick_adam else None
         self.caffe_solver.add_callback(lambda: None, self._before_update)
         self.deploy = load_net_text(definition.deploy.text, caffe.TEST)
         self._average = RunningAverage(self.net, self.deploy)
 
-    def _refuse_lone_rows(self, name: str) -> None:
-        """A BatchNorm of flat features standardises each over this worker's rows. One becomes 0, and two become ±1."""
-        batch, workers = self.feed.options.batch_size, self._workers.size
-        if batch // workers < _FEWEST_STANDARDISED and any(layer.name == CENTRING for layer in self._stock_net.layer):
-            raise InputError(
-                f"{name}: layer {CENTRING!r} wants {_FEWEST_STANDARDISED} images for each worker, found {batch} for "
-                f"{workers}; give fewer --workers, or a larger --batch-size"
-            )
+    def _refuse_lone_values(self, name: str) -> None:
+        """A BatchNorm standardises each channel over this worker's part of the batch.
+
+        One value becomes 0 and two become ±1, whatever they were, so no layer before it would learn.
+        """
+        for layer in self._stock_net.layer:
+            if layer.type != "BatchNorm" or layer.batch_norm_param.use_global_stats:
+                continue
+            source, means = self.net.blobs[self.net.bottom_names[layer.name][0]], self.net.params[layer.name][0]
+            if (values := source.count // means.count) < _FEWEST_STANDARDISED:
+                raise InputError(
+                    f"{name}: layer {layer.name!r} wants {_FEWEST_STANDARDISED} images for each worker, found "
+                    f"{values}; give fewer --workers, or a larger --batch-size"
+                )
 
     def _build(self, settings: Any, net: Net, name: str) -> Any:
         net_file, solver_file = self._scratch / "net", self._scratch / "solver"
