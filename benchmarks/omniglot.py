@@ -39,6 +39,10 @@ TRAINING = [
     "0.00005",
     "--holdout",
     "0.04",
+    "--batch-size",
+    "256",
+    "--learning-rate",
+    "0.01",
     "--iterations",
     "14000",
 ]

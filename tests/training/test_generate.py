@@ -64,7 +64,7 @@ def test_a_native_net_and_its_python_twin_end_with_the_same_weights(layout, face
 
 
 @pytest.mark.parametrize(
-    ("backbone", "width"), [("lenet", 64), ("deepid2", 160), ("convnet", 128), ("convnet-large", 128)]
+    ("backbone", "width"), [("lenet", 64), ("deepid2", 160), ("convnet", 128), ("convnet-large", 64 * 6 * 5)]
 )
 def test_towers_share_every_parameter_of_each_built_in_backbone(backbone, width, faces, tmp_path):
     cli("generate", faces, "--out", tmp_path, "--layout", "towers", "--backbone", backbone, "--batch-size", 4)

@@ -59,27 +59,35 @@ def _deepid2(chain: Chain, side: int) -> None:
     chain.join("scales", ["pool3", "conv4"])
 
 
-def _convnet(chain: Chain, side: int, stage: int = 1, last_side: int = 5) -> None:
-    """Stages that each halve the map until it is no larger than `last_side`, then one more convolution.
+def _convnet(chain: Chain, side: int) -> None:
+    stages = _add_stages(chain, side, has_blocks=False)
+    chain.convolve(f"conv{stages + 1}", 128, 3, pad=[1], bias_term=False)
+    chain.standardize()
+
+
+def _convnet_large(chain: Chain, side: int) -> None:
+    """Its last map is the embedding. An InnerProduct would keep only the few directions that training needs."""
+    _add_stages(chain, side, has_blocks=True)
+
+
+def _add_stages(chain: Chain, side: int, has_blocks: bool) -> int:
+    """Stages that each halve the map until it is about 4 x 4. Returns their number.
 
     Caffe's BatchNorm and ReLU are slow on a large map, so a stage pools first. A large image is also strided.
+    With `has_blocks`, each stage but the first, whose map would make it dear, ends in a residual block.
     """
-    while side > last_side:
+    stage = 0
+    while side > 5:
+        stage += 1
         step = 2 if stage == 1 and side >= 40 else 1
         outputs = min(16 << stage, 256)
         chain.convolve(f"conv{stage}", outputs, 2 * step + 1, pad=[step], stride=[step], bias_term=False)
         chain.pool(f"pool{stage}")
         chain.standardize()
-        stage, side = stage + 1, -(-side // (2 * step))
-    chain.convolve(f"conv{stage}", 128, 3, pad=[1], bias_term=False)
-    chain.standardize()
-
-
-def _convnet_large(chain: Chain, side: int) -> None:
-    """`convnet` without its first pooling. Every later map has twice the side, and keeps the small differences."""
-    chain.convolve("conv1", 32, 5, pad=[2], stride=[2], bias_term=False)
-    chain.standardize()
-    _convnet(chain, -(-side // 2), stage=2, last_side=10)
+        if has_blocks and stage > 1:
+            imagenet.residual_block(chain, f"block{stage}", outputs, [(outputs, 3, 1)] * 2, stride=1)
+        side = -(-side // (2 * step))
+    return stage
 
 
 def _of_timm(name: str, revision: str, sha256: str) -> PublishedFile:
@@ -130,8 +138,8 @@ BACKBONES = {
     ),
     "convnet-large": Backbone(
         _convnet_large,
-        embedding_size=128,
-        defaults=Defaults(grey_side=64, color_side=64, batch_size=128, rate_factor=5),
+        embedding_size=None,
+        defaults=Defaults(grey_side=64, color_side=64, least_side=12, batch_size=128, rate_factor=5),
     ),
     "resnet14": Backbone(imagenet.resnet14, 128, _PRETRAINED, _RESNET18),
     "resnet18": Backbone(imagenet.resnet18, None, _PRETRAINED, _RESNET18),

@@ -7,6 +7,7 @@ from typing import Any
 
 from caffe_siamese.data.augmentation import Augmentation
 from caffe_siamese.data.preprocessing import Preprocessing
+from caffe_siamese_tools.nets.losses import CONTRASTIVE
 from caffe_siamese_tools.nets.objective import Objective
 from caffe_siamese_tools.nets.solver import Schedule
 
@@ -38,7 +39,7 @@ class Settings:
             "scale": images.scale,
             "layout": objective.layout.name,
             "margin": loss_options.get(loss.margin_option),
-            "positive_margin": loss_options.get("positive_margin", None if loss.positive_share is None else 0.0),
+            "positive_margin": loss_options.get("positive_margin", 0.0 if loss.name == CONTRASTIVE.name else None),
             "batch_size": self.batch_size,
             **asdict(self.augmentation),
             **asdict(self.schedule),
