@@ -12,6 +12,13 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 
+# BLAS threads and MPI ranks spin while they wait, which takes the cores from the tests beside them.
+SLEEP_WHEN_IDLE = {
+    "OPENBLAS_THREAD_TIMEOUT": "4",
+    "MPIR_CVAR_ENABLE_HEAVY_YIELD": "1",
+    "OMPI_MCA_mpi_yield_when_idle": "1",
+}
+
 
 def pytest_addoption(parser):
     parser.addoption("--gpu", type=int, metavar="ID", help="run Caffe on this GPU, against its native GPU layers")
@@ -23,6 +30,7 @@ def pytest_cmdline_main(config):
     is_worker = hasattr(config, "workerinput")
     if config.pluginmanager.hasplugin("xdist") and config.option.numprocesses is None and not is_worker:
         config.option.numprocesses, config.option.dist = "auto", "worksteal"
+        os.environ.update({**SLEEP_WHEN_IDLE, **os.environ})
 
 
 @pytest.hookimpl(optionalhook=True)

@@ -1,5 +1,6 @@
 """On a GPU, touching a blob copies it and a kept view goes stale. These rules can be checked on any device."""
 
+import gc
 import sys
 import weakref
 
@@ -54,6 +55,7 @@ def test_only_what_is_needed_is_touched_and_no_view_is_kept(monkeypatch, kind, b
         assert {names[view.ctypes.data] for view in views} == set(needed.split())
         references = [weakref.ref(view) for view in views]
         views.clear()
+        gc.collect()  # compiling a kernel leaves its arguments in garbage
         assert not any(reference() is not None for reference in references)
 
 

@@ -1,6 +1,7 @@
 """Each ONNX operator as Caffe layers, against ONNX Runtime."""
 
 import re
+from importlib.metadata import version
 
 import numpy as np
 import pytest
@@ -195,6 +196,9 @@ def test_any_pooling(scratch, geometry, method, rounds_up):
     shape, attributes = geometry
     if rounds_up and "pads" in attributes:
         attributes["ceil_mode"] = 1
+        # These runtimes also count the places beyond the padding, unlike PyTorch and other versions.
+        runtime = tuple(map(int, version("onnxruntime").split(".")[:2]))
+        assume(method != "mean with padding" or not (1, 18) <= runtime <= (1, 22))
         pads = attributes["pads"]
         for size, kernel, stride, *pad in zip(
             shape[2:], *map(attributes.get, ["kernel_shape", "strides"]), pads, pads[2:]

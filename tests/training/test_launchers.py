@@ -61,7 +61,7 @@ def open_mpi(tmp_path_factory):
 def test_open_mpi_starts_more_workers_than_physical_cores_for_any_user(open_mpi, faces, tmp_path):
     one_core_of_two_threads = {"HWLOC_SYNTHETIC": "package:1 core:1 pu:2"}
     run(*open_mpi, *arguments(faces, tmp_path / "2", "--iterations", 10, "--workers", 2), env=one_core_of_two_threads)
-    command(*arguments(faces, tmp_path / "1", "--iterations", 10, "--workers", 1))
+    cli(*arguments(faces, tmp_path / "1", "--iterations", 10, "--workers", 1))
     np.testing.assert_allclose(last_weights(tmp_path / "2", 10), last_weights(tmp_path / "1", 10), atol=2e-6)
 
 

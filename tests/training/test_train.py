@@ -55,7 +55,7 @@ def test_a_stopped_run_resumes_to_the_same_weights_after_a_move(stop, faces, str
     assert stop == signal.SIGKILL or "the same command resumes" in said
     folder = tmp_path / "there"
     (tmp_path / "here").rename(folder)
-    assert "resuming from step" in command(*arguments(faces, folder, "--iterations", STEPS)).stderr
+    assert "resuming from step" in cli(*arguments(faces, folder, "--iterations", STEPS)).stderr
     assert_same_result(folder, straight)
     assert str(folder / "train.prototxt") in (folder / "solver.prototxt").read_text()
 
@@ -71,7 +71,7 @@ def test_a_folder_in_use_and_changed_data_are_refused(faces, tmp_path):
         process.kill()
         process.communicate()
     (data / "person0/00.png").unlink()
-    assert "data has changed" in command(*again, status=2).stderr
+    assert "data has changed" in cli(*again, status=2).stderr
 
 
 def test_a_failed_write_or_a_damaged_snapshot_loses_nothing(faces, straight, tmp_path):
@@ -88,7 +88,7 @@ def test_a_failed_write_or_a_damaged_snapshot_loses_nothing(faces, straight, tmp
 
     assert "File too large" in command(*again, status=2, preexec_fn=fill_the_disk).stderr.splitlines()[-1]
     assert {path: path.read_bytes() for path in before} == before
-    assert "trying an older one" in command(*again).stderr
+    assert "trying an older one" in cli(*again).stderr
     assert_same_result(folder, straight)
 
 
@@ -118,9 +118,7 @@ def test_a_finished_run_is_left_alone(faces, straight):
     ],
 )
 def test_hopeless_training_stops_with_the_cause(options, words, faces, tmp_path):
-    assert (
-        words in command(*arguments(faces, tmp_path, "--iterations", 100, *options), status=2).stderr.splitlines()[-1]
-    )
+    assert words in cli(*arguments(faces, tmp_path, "--iterations", 100, *options), status=2).stderr.splitlines()[-1]
 
 
 def test_collapsed_embeddings_stop_training(tmp_path):
@@ -129,13 +127,13 @@ def test_collapsed_embeddings_stop_training(tmp_path):
         pixels[0, 0] = 10 + image
         write_image(tmp_path / f"data/{image % 3}/{image}.png", pixels)
     cropped = "--size", "16x64", "--crop", 16, "--iterations", 1
-    assert "collapsed" in command(*arguments(tmp_path / "data", tmp_path / "run", *cropped), status=2).stderr
+    assert "collapsed" in cli(*arguments(tmp_path / "data", tmp_path / "run", *cropped), status=2).stderr
 
 
 def test_a_bad_image_is_reported_before_anything_is_written(tmp_path):
     data = write_identities(tmp_path / "data", 3, 100, (16, 16))
     (data / "person1/51.png").write_bytes(b"not a picture")
-    assert "person1/51.png" in command(*arguments(data, tmp_path / "run"), status=2).stderr
+    assert "person1/51.png" in cli(*arguments(data, tmp_path / "run"), status=2).stderr
     assert not (tmp_path / "run").exists()
 
 
@@ -144,7 +142,7 @@ def test_a_pair_list_trains_and_a_test_set_validates(faces, tmp_path):
     (tmp_path / "pairs.csv").write_text("\n".join(lines))
     other = write_identities(tmp_path / "other", 4, 5, seed=1)
     more = "--root", faces, "--test", other, "--iterations", 30, "--far", 0.1
-    done = command(*arguments(tmp_path / "pairs.csv", tmp_path / "run", *more))
+    done = cli(*arguments(tmp_path / "pairs.csv", tmp_path / "run", *more))
     assert "training on 132 pairs" in done.stderr
     assert "40 same, 150 different" in done.stdout
     assert json.loads((tmp_path / "run/model.json").read_text())["threshold"]["far"] == 0.1
@@ -153,7 +151,7 @@ def test_a_pair_list_trains_and_a_test_set_validates(faces, tmp_path):
 def test_identities_train_while_listed_pairs_validate(faces, tmp_path):
     other = write_identities(tmp_path / "other", 2, 2, seed=1)
     (other / "pairs.txt").write_text("person0/00.png person0/01.png 1\nperson0/00.png person1/01.png 0\n")
-    done = command(*arguments(faces, tmp_path / "run", "--test", other / "pairs.txt", "--iterations", 5))
+    done = cli(*arguments(faces, tmp_path / "run", "--test", other / "pairs.txt", "--iterations", 5))
     assert "layout all-pairs" in done.stderr and "1 same, 1 different" in done.stdout
     assert "Test net output" in run("caffe", "train", "--solver", tmp_path / "run/solver.prototxt").stderr
 
@@ -170,7 +168,7 @@ def test_an_edit_to_the_generated_preprocessing_reaches_the_model(faces, tmp_pat
     cli("generate", *given[1:])
     net = tmp_path / "train.prototxt"
     net.write_text(net.read_text().replace("scale: 0.25", "scale: 0.03"))
-    command(*given)
+    cli(*given)
     assert json.loads((tmp_path / "model.json").read_text())["preprocessing"]["scale"] == 0.03
 
 
@@ -207,7 +205,7 @@ def test_weights_added_to_the_solver_are_loaded_and_stay(faces, straight, tmp_pa
     solver = tmp_path / "solver.prototxt"
     edited = solver.read_text() + f'weights: "{straight}/model.caffemodel"\n'
     solver.write_text(edited)
-    command(*given)
+    cli(*given)
     assert solver.read_text() == edited
     np.testing.assert_array_equal(flat(tmp_path / "model.caffemodel"), flat(straight / "model.caffemodel"))
 
@@ -232,7 +230,7 @@ def test_what_a_killed_run_leaves_behind_is_cleared_by_the_next(faces, tmp_path,
     process.kill()
     process.communicate()
     assert list(tmp_path.glob("run/.caffe-siamese-scratch/*")) and not list(tmp_path.glob("temporary/*"))
-    command(*arguments(faces, tmp_path / "run", "--iterations", STEPS))
+    cli(*arguments(faces, tmp_path / "run", "--iterations", STEPS))
     assert [path.name for path in tmp_path.glob("run/**/.*")] == [".lock"]
 
 

@@ -38,7 +38,7 @@ pytest.importorskip("mpi4py", reason="the mpi extra is not installed")
 )
 def test_workers_take_the_steps_that_one_would(workers, options, faces, tmp_path):
     for count in (1, workers):
-        command(*arguments(faces, tmp_path / str(count), "--iterations", 10, "--workers", count, *options))
+        cli(*arguments(faces, tmp_path / str(count), "--iterations", 10, "--workers", count, *options))
     np.testing.assert_allclose(last_weights(tmp_path / str(workers), 10), last_weights(tmp_path / "1", 10), atol=2e-6)
 
 
@@ -51,14 +51,14 @@ def test_so_do_they_with_class_centres_and_forgeries(tmp_path):
         edit(
             tmp_path / f"{count}/train.prototxt", 'bottom: "embedding_norm"', 'bottom: "feat"'
         )  # statistics of a share
-        command(*words, "--workers", count)
+        cli(*words, "--workers", count)
     found, wanted = (read_weights(tmp_path / f"{count}/snapshots/train_iter_3.caffemodel") for count in (3, 1))
     for name in "conv1", "feat", "centres_loss":
         np.testing.assert_allclose(found[name][0], wanted[name][0], atol=2e-6)
 
 
 def test_too_few_rows_to_centre_the_embeddings_are_refused(faces, tmp_path):
-    done = command(*arguments(faces, tmp_path, "--loss", "arcface", "--batch-size", 5, "--workers", 2), status=2)
+    done = cli(*arguments(faces, tmp_path, "--loss", "arcface", "--batch-size", 5, "--workers", 2), status=2)
     assert "'embedding_norm' wants 3 images for each worker, found 2" in done.stderr
 
 
@@ -73,7 +73,7 @@ def test_so_is_any_batch_norm_with_too_few_values_of_a_channel(kernel, is_refuse
                  inner_product_param {{ num_output: 8 weight_filler {{ type: "xavier" }} }} }}
     """)
     options = ["--backbone", tmp_path / "net.prototxt", "--batch-size", 4, "--workers", 2, "--iterations", 1]
-    done = command(*arguments(faces, tmp_path / "run", *options), status=2 if is_refused else 0)
+    done = cli(*arguments(faces, tmp_path / "run", *options), status=2 if is_refused else 0)
     assert ("'norm' wants 3 images for each worker" in done.stderr) == is_refused
 
 
@@ -127,7 +127,7 @@ def test_a_stopped_job_leaves_no_rank_and_resumes_with_one_worker(fate, faces, t
     while ranks_of(tmp_path):
         assert time.monotonic() < deadline
     assert not (tmp_path / "metrics.json").exists()
-    done = command(*arguments(faces, tmp_path, "--iterations", STEPS, "--workers", 1))
+    done = cli(*arguments(faces, tmp_path, "--iterations", STEPS, "--workers", 1))
     assert "resuming from step" in done.stderr and "equal error rate" in done.stdout
 
 

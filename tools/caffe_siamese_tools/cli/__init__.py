@@ -8,12 +8,14 @@ from typing import NoReturn, Sequence
 
 from caffe_siamese.errors import InputError
 from caffe_siamese_tools.cli.parser import parse
-from caffe_siamese_tools.system.processes import Stopped, on_stop_signals
+from caffe_siamese_tools.system.processes import Stopped, end_quickly, on_stop_signals
 from caffe_siamese_tools.training.errors import WorkerDied
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status: 2 for a mistake that the user can mend."""
+    if arguments is None:
+        end_quickly()
     try:
         with on_stop_signals(_stop):
             command, options = parse(sys.argv[1:] if arguments is None else arguments)

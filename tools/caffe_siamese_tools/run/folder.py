@@ -7,6 +7,7 @@ import json
 import os
 import re
 import shutil
+import time
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
@@ -129,10 +130,8 @@ class RunFolder:
         is_new = not self.path.exists()
         self.path.mkdir(parents=True, exist_ok=True)
         with open(self._lock, "a") as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise InputError(f"{self.path}: is in use by another caffe-siamese; wait for it, or stop it") from None
+            if not _take_lock(lock.fileno()):
+                raise InputError(f"{self.path}: is in use by another caffe-siamese; wait for it, or stop it")
             try:
                 shutil.rmtree(self.scratch, ignore_errors=True)  # of a process that was killed
                 self.scratch.mkdir()
@@ -271,3 +270,13 @@ def _decoding_as_caffe(net: NetText) -> NetText:
     """Migrate a net of format 1, when PairData had only that way of decoding and so did not name it."""
     given = net.given_feed_options()
     return net.with_feed_options({"decode": "caffe"}) if given and "decode" not in given else net
+
+
+def _take_lock(descriptor: int) -> bool:
+    """Waits a little: the workers of a run that has just been killed hold the lock until they too have ended."""
+    for _ in range(40):
+        with suppress(BlockingIOError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return True
+        time.sleep(0.05)
+    return False

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import signal
 import sys
 import threading
@@ -30,6 +32,11 @@ def on_stop_signals(handler: Callable[[int], None]) -> Iterator[None]:
     finally:
         for number, earlier_handler in earlier.items():
             signal.signal(number, earlier_handler)
+
+
+def end_quickly() -> None:
+    """For our own processes: spare them the last search for garbage, which Numba and SciPy make take 0.2 s."""
+    atexit.register(gc.freeze)
 
 
 def python_running(code: str) -> list[str]:

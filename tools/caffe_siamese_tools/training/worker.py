@@ -18,7 +18,7 @@ from caffe_siamese_tools.nets.backbones import defaults_of
 from caffe_siamese_tools.run.folder import RunFolder
 from caffe_siamese_tools.system.devices import count_gpus, gpu_of_rank, on_device, settle_on
 from caffe_siamese_tools.system.messages import cause_of
-from caffe_siamese_tools.system.processes import Stopped, on_stop_signals
+from caffe_siamese_tools.system.processes import Stopped, end_quickly, on_stop_signals
 from caffe_siamese_tools.system.pycaffe import logging_to
 from caffe_siamese_tools.training.loop import TrainingLoop
 from caffe_siamese_tools.training.parallel.launch import join_group
@@ -97,6 +97,7 @@ def try_nets(path: str) -> None:
 
 def main() -> None:
     """The child process that `supervise` starts."""
+    end_quickly()
     path, count, gpu = sys.argv[1:]
     reporter = ParentReporter()
     try:
