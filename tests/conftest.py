@@ -30,6 +30,7 @@ def pytest_cmdline_main(config):
     is_worker = hasattr(config, "workerinput")
     if config.pluginmanager.hasplugin("xdist") and config.option.numprocesses is None and not is_worker:
         config.option.numprocesses, config.option.dist = "auto", "worksteal"
+    if getattr(config.option, "numprocesses", None):
         os.environ.update({**SLEEP_WHEN_IDLE, **os.environ})
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -14,15 +15,13 @@ from caffe_siamese_tools.cli import main
 
 ROOT = Path(__file__).parents[1]
 COMMAND = [sys.executable, "-m", "caffe_siamese_tools"]
-# A user's own launcher. The variables let Open MPI run as root and on few cores, and add no messages of its own.
+# A user's own launcher. The variables let Open MPI run as root and on few cores.
 MPIEXEC = [
     "env",
     "OMPI_ALLOW_RUN_AS_ROOT=1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1",
     "OMPI_MCA_rmaps_base_oversubscribe=1",
     "PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe",
-    "OMPI_MCA_orte_execute_quiet=1",
-    "PRTE_MCA_prte_execute_quiet=1",
     "mpiexec",
 ]
 GPU = None  # set by `pytest --gpu ID`
@@ -66,6 +65,11 @@ def refusal(*arguments):
     message = cli(*arguments, status=2).stderr.splitlines()[-1]
     assert message.startswith("caffe-siamese: ")
     return message
+
+
+def without_banners(text):
+    """Less what Open MPI's launcher says, between lines of dashes, about a rank that failed."""
+    return re.sub(r"(?ms)^-{70,}\n.*?^-{70,}\n", "", text)
 
 
 def edit(path, old, new, count=-1):

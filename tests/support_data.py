@@ -9,6 +9,7 @@ from pathlib import Path
 
 import lmdb
 import numpy as np
+import pytest
 
 from caffe_siamese.data.dataset import numbered
 from caffe_siamese.data.idx import Arrays
@@ -70,8 +71,13 @@ def write_lmdb(folder, records):
     return folder
 
 
+LEVELDB = ctypes.util.find_library("leveldb")
+
+
 def write_leveldb(folder, records):
-    library, error, pointer = ctypes.CDLL(ctypes.util.find_library("leveldb")), ctypes.c_char_p(), ctypes.c_void_p
+    if not LEVELDB:
+        pytest.skip("this system has no libleveldb")
+    library, error, pointer = ctypes.CDLL(LEVELDB), ctypes.c_char_p(), ctypes.c_void_p
     for name in ("options_create", "writeoptions_create", "open"):
         getattr(library, f"leveldb_{name}").restype = pointer
     options, writing = pointer(library.leveldb_options_create()), pointer(library.leveldb_writeoptions_create())

@@ -9,7 +9,8 @@ from caffe_siamese_tools.importing.onnx_net.conversion import convert
 from caffe_siamese_tools.nets.prototxt import parse_run_net
 from caffe_siamese_tools.system.pycaffe import caffe
 
-IS_OLD_RUNTIME = tuple(map(int, onnxruntime.__version__.split(".")[:2])) < (1, 13)  # as on Debian 11
+RUNTIME_VERSION = tuple(map(int, onnxruntime.__version__.split(".")[:2]))
+IS_OLD_RUNTIME = RUNTIME_VERSION < (1, 13)  # as on Debian 11
 NEWEST_OPSET = min(onnx.defs.onnx_opset_version(), 15 if IS_OLD_RUNTIME else 21)
 
 

@@ -15,7 +15,7 @@ from sklearn.metrics import roc_auc_score
 import caffe_siamese_tools as siamese
 import support
 from support import cli, refusal
-from support_data import datum, write_leveldb, write_lmdb
+from support_data import LEVELDB, datum, write_leveldb, write_lmdb
 
 LISTS = [
     ("", "{path} {label}"),
@@ -44,7 +44,7 @@ def write_forms(folder, images, labels):
         lines = [line.format(path=name, label=labels[row], row=row, camera=row % 2) for row, name in enumerate(names)]
         (folder / f"{number}.txt").write_text("\n".join([header, *lines]))
         yield folder / f"{number}.txt", {"root": folder / "folders"}
-    for write in write_lmdb, write_leveldb:
+    for write in [write_lmdb, write_leveldb] if LEVELDB else [write_lmdb]:
         yield write(folder / write.__name__, list(map(datum, images, labels))), {}
 
 

@@ -13,7 +13,9 @@ from caffe_siamese.data.files import Files
 from caffe_siamese.data.preprocessing import Preprocessing
 from caffe_siamese_tools.nets.backbones import BACKBONES
 from caffe_siamese_tools.nets.chain import built_in
+from caffe_siamese_tools.nets.forward import DeployNet
 from caffe_siamese_tools.nets.parts import to_text
+from caffe_siamese_tools.system.pycaffe import caffe
 from support_export import check_export, forward, random_model
 from support_images import every_kind
 
@@ -87,3 +89,17 @@ def test_built_in_backbones(name, runtime, scratch, request):
             net.forward()
         return
     np.testing.assert_allclose(net.forward().reshape(2, -1), forward(model, blob), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("count", [1, 2, 33])
+def test_no_batch_meant_for_a_gpu_is_a_lone_image(count, trained):
+    card = siamese.load(trained).card
+    channels, height, width = card.preprocessing.shape
+    pixels = np.random.default_rng(0).integers(256, size=(count, height, width, channels), dtype=np.uint8)
+    net = caffe.Net(str(trained / "deploy.prototxt"), caffe.TEST, weights=str(trained / "model.caffemodel"))
+    wanted, found = (
+        DeployNet(net, card.preprocessing, "feat", True, on_gpu).embed(pixels.__getitem__, np.arange(count))
+        for on_gpu in (False, True)
+    )
+    np.testing.assert_allclose(found, wanted, atol=1e-5)
+    assert len(net.blobs["data"].data) == 2

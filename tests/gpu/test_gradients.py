@@ -98,6 +98,12 @@ def test_scale(shape, in_place, bias, axes):
     assert_as_on_the_cpu(layers, shape, caffe.TRAIN)
 
 
+@pytest.mark.parametrize("transpose", [False, True])
+def test_an_inner_product_of_a_single_row(transpose):
+    more = f"inner_product_param {{ num_output: 5 transpose: {flag(transpose)} weight_filler {{ type: 'gaussian' }} }}"
+    assert_as_on_the_cpu(layer("InnerProduct", "out", "data", more=more), (1, 7), caffe.TEST)
+
+
 def block(number, bottom, outputs, settings):
     name = f"conv{number}"
     return (

@@ -1,7 +1,6 @@
 """Each ONNX operator as Caffe layers, against ONNX Runtime."""
 
 import re
-from importlib.metadata import version
 
 import numpy as np
 import pytest
@@ -17,6 +16,7 @@ from caffe_siamese_tools.importing.onnx_net.operators import OPERATORS
 from support import ROOT
 from support_onnx_import import (
     NEWEST_OPSET,
+    RUNTIME_VERSION,
     Builder,
     caffe_net,
     check,
@@ -197,8 +197,7 @@ def test_any_pooling(scratch, geometry, method, rounds_up):
     if rounds_up and "pads" in attributes:
         attributes["ceil_mode"] = 1
         # These runtimes also count the places beyond the padding, unlike PyTorch and other versions.
-        runtime = tuple(map(int, version("onnxruntime").split(".")[:2]))
-        assume(method != "mean with padding" or not (1, 18) <= runtime <= (1, 22))
+        assume(method != "mean with padding" or not (1, 18) <= RUNTIME_VERSION <= (1, 22))
         pads = attributes["pads"]
         for size, kernel, stride, *pad in zip(
             shape[2:], *map(attributes.get, ["kernel_shape", "strides"]), pads, pads[2:]

@@ -298,6 +298,9 @@ def test_a_converted_net_can_be_saved_as_hdf5(tmp_path):
     _, out = convert(tmp_path, text, "--fast-cpu")
     solver = f'net: "{out}" lr_policy: "fixed" max_iter: 1 solver_mode: CPU'
     solver += f' snapshot_format: HDF5 snapshot_prefix: "{tmp_path}/s"'
-    support.run("caffe", "train", "--solver", write(tmp_path, solver, "solver"))
+    done = support.run("caffe", "train", "--solver", write(tmp_path, solver, "solver"), status=None)
+    if "compile with USE_HDF5" in done.stderr:
+        pytest.skip("this Caffe was built without HDF5")
+    assert done.returncode == 0, done.stderr
     stock = caffe.Net(str(write(tmp_path, text, "stock")), caffe.TEST, weights=f"{tmp_path}/s_iter_1.caffemodel.h5")
     assert stock.params["out"][2].data[0] > 0

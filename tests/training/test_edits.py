@@ -11,7 +11,7 @@ import caffe_siamese_tools as siamese
 from caffe_siamese_tools.nets.layouts import LAYOUTS
 from caffe_siamese_tools.nets.weights import read_weights
 from caffe_siamese_tools.system.pycaffe import caffe, load_net_text
-from support import COMMAND, MPIEXEC, cli, edit, refusal, run
+from support import COMMAND, MPIEXEC, cli, edit, refusal, run, without_banners
 from support_training import STEPS, arguments, flat, start
 
 FROZEN = "--iterations", 1, "--learning-rate", 0, "--distort", 0
@@ -164,7 +164,7 @@ def test_nor_does_one_abort_several_workers(launched_by, faces, tmp_path):
     command = generated(faces, tmp_path)
     edit(tmp_path / "train.prototxt", '"xavier"', '"mrsa"')
     launcher, option = ([], ["--workers", 2]) if launched_by == "us" else ([*MPIEXEC, "-n", 2], [])
-    said = run(*launcher, *COMMAND, *command, *option, status=2).stderr
+    said = without_banners(run(*launcher, *COMMAND, *command, *option, status=2).stderr)
     assert said.count("caffe-siamese:") == 1 and "Unknown filler name: mrsa" in said.splitlines()[-1]
 
 

@@ -116,3 +116,14 @@ def test_a_feature_that_ends_in_a_reshape_still_learns(faces, tmp_path):
         siamese.train(faces, tmp_path / str(steps), backbone=net, iterations=steps, workers=1, gpu=support.GPU)
     early, late = (read_weights(tmp_path / f"{n}/snapshots/train_iter_{n}.caffemodel")["first"][0] for n in (1, 3))
     assert np.abs(early - late).max() > 1e-4
+
+
+def test_weights_alone_never_lose_a_layer_of_their_run(faces, tmp_path):
+    words = [faces, "--out", tmp_path / "first", "--iterations", 2]
+    cli("generate", *words)
+    edit(tmp_path / "first/train.prototxt", 'name: "ip1"', 'name: "mine"')
+    cli("train", *words)
+    further = ["generate", faces, "--out", tmp_path / "further", "--weights", tmp_path / "first/model.caffemodel"]
+    assert "found weights for layer 'mine', which lenet lacks" in refusal(*further)
+    said = cli(*further, "--backbone", tmp_path / "first/deploy.prototxt").stderr
+    assert "starting fresh: no layer" in said

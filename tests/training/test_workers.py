@@ -18,7 +18,7 @@ import numpy as np
 import pytest
 
 from caffe_siamese_tools.nets.weights import read_weights
-from support import COMMAND, MPIEXEC, cli, command, edit, run
+from support import COMMAND, MPIEXEC, cli, command, edit, run, without_banners
 from support_photos import write_signatures
 from support_training import STEPS, arguments, last_weights, start
 
@@ -59,7 +59,7 @@ def test_so_do_they_with_class_centres_and_forgeries(tmp_path):
 
 def test_too_few_rows_to_centre_the_embeddings_are_refused(faces, tmp_path):
     done = cli(*arguments(faces, tmp_path, "--loss", "arcface", "--batch-size", 5, "--workers", 2), status=2)
-    assert "'embedding_norm' wants 3 images for each worker, found 2" in done.stderr
+    assert "'embedding_norm' wants 3 images for each worker and tower, found 2" in done.stderr
 
 
 @pytest.mark.parametrize(("kernel", "is_refused"), [(16, True), (15, False)])
@@ -184,7 +184,7 @@ def test_under_mpiexec_one_rank_reports_results_and_mistakes(faces, tmp_path):
     assert done.stdout.count("equal error rate") == done.stderr.count("2 workers") == 1
     data = shutil.copytree(faces, tmp_path / "data")
     (data / "person1/03.png").write_bytes(b"")
-    (line,) = run(*launcher, *arguments(data, tmp_path / "bad"), status=2).stderr.splitlines()
+    (line,) = without_banners(run(*launcher, *arguments(data, tmp_path / "bad"), status=2).stderr).splitlines()
     assert "person1/03.png" in line
 
 

@@ -217,12 +217,14 @@ class RunFolder:
         if self.face_detector.exists():
             use_detector(str(self.face_detector))
 
+    @staticmethod
+    def read_net(path: Path) -> NetText:
+        return NetText(read_text(path, MAX_BYTES), str(path))
+
     def read_definition(self) -> Definition:
         """The files as they are now, with any edits that the user has made."""
         self.load_face_detector()  # for whoever reads the data of these nets
-        train, test, deploy = (
-            NetText(read_text(path, MAX_BYTES), str(path)) for path in (self.train_net, self.test_net, self.deploy_net)
-        )
+        train, test, deploy = map(self.read_net, (self.train_net, self.test_net, self.deploy_net))
         if not self.accepted.exists() and read_record(self.record)["format"] == 1:
             train, test = _decoding_as_caffe(train), _decoding_as_caffe(test)
         return Definition(train, test, deploy, read_text(self.solver, MAX_BYTES), ModelCard.read(self.card))

@@ -95,6 +95,7 @@ class GivenNet:
         if CENTRING in self._weights:  # as the run that they come from had it
             tower.centre_feature()
         if self._weights:
+            self._check_is_earlier_tower(tower)
             pixels = self._as_hinted(standardizing)
             return self._with_weights(tower, pixels, self._trial(tower, pixels, validation), {})
         file = BACKBONES[backbone].published
@@ -104,6 +105,20 @@ class GivenNet:
         pixels = self._as_hinted(replace(standardizing, mean=mean, scale=published.SCALE))
         self._source, self._weights = file.repository, published.published_weights(file, tower, pixels)
         return self._finished(tower, pixels, {})
+
+    def _check_is_earlier_tower(self, tower: Tower) -> None:
+        """Weights alone mean "go on with that net". A built-in one that lacks some of its layers is another."""
+        options, run = self._options, self.earlier_run
+        asks_for_another = options.backbone or options.size or options.crop
+        if run is None or asks_for_another or not (self.earlier_backbone() and run.deploy_net.exists()):
+            return
+        ours = {layer.name for layer in tower.layers}
+        for layer in run.read_net(run.deploy_net).parsed.layer:
+            if layer.name in self._weights and layer.name not in ours:
+                raise InputError(
+                    f"{options.weights}: found weights for layer {layer.name!r}, which {tower.name} lacks; give "
+                    f"--backbone {run.deploy_net} to keep it, or --backbone {tower.name} to do without"
+                )
 
     def _from_imported(self, tower: Tower, standardizing: Preprocessing, validation: Selection) -> Start:
         hints = self.hints

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -27,6 +28,7 @@ def forked_map(job: Callable[[int], T], tasks: Sequence[int], workers: int) -> I
 
 
 def _start(job: Callable[[int], Any]) -> None:
+    gc.freeze()  # freeing the parent's garbage could reach for its GPU
     _jobs.append(job)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C
     threading.Thread(target=_end_with_parent, daemon=True).start()

@@ -70,8 +70,8 @@ class Solver:
             source, means = self.net.blobs[self.net.bottom_names[layer.name][0]], self.net.params[layer.name][0]
             if (values := source.count // means.count) < _FEWEST_STANDARDISED:
                 raise InputError(
-                    f"{name}: layer {layer.name!r} wants {_FEWEST_STANDARDISED} images for each worker, found "
-                    f"{values}; give fewer --workers, or a larger --batch-size"
+                    f"{name}: layer {layer.name!r} wants {_FEWEST_STANDARDISED} images for each worker and tower, "
+                    f"found {values}; give fewer --workers, or a larger --batch-size"
                 )
 
     def _build(self, settings: Any, net: Net, name: str) -> Any:

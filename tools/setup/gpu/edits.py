@@ -1,7 +1,7 @@
 """Usage: edits.py CAFFE_SOURCE_FOLDER CUDA_HOME
 
 Makes Caffe quick on today's GPUs. Most edits put one call in front of a layer's GPU code, and what it calls is in
-the headers beside this file. Results, files and CPU code stay as they are. See docs/gpu.md.
+the headers beside this file. Files, CPU code and right results stay as they are. See docs/gpu.md.
 """
 
 from __future__ import annotations
@@ -50,6 +50,8 @@ KERNEL_EDITS = [
         " bottom[0] == top[0] ? temp_ : *bottom[0], propagate_down[0] ? bottom[0] : NULL, this->blobs_,"
         " this->param_propagate_down_);",
     ),
+    # InnerProduct's short cut for a single row ignores `transpose`, and so gives a wrong result.
+    Edit("layers/inner_product_layer.cu", r"if \(M_ == 1\)", "if (M_ == 1 && !transpose_)"),
 ]
 
 CONVOLUTION = (
