@@ -196,8 +196,8 @@ def test_any_pooling(scratch, geometry, method, rounds_up):
     shape, attributes = geometry
     if rounds_up and "pads" in attributes:
         attributes["ceil_mode"] = 1
-        # These runtimes also count the places beyond the padding, unlike PyTorch and other versions.
-        assume(method != "mean with padding" or not (1, 18) <= RUNTIME_VERSION <= (1, 22))
+        # Older runtimes also count the places beyond the padding, unlike PyTorch and later ones.
+        assume(method != "mean with padding" or RUNTIME_VERSION > (1, 22))
         pads = attributes["pads"]
         for size, kernel, stride, *pad in zip(
             shape[2:], *map(attributes.get, ["kernel_shape", "strides"]), pads, pads[2:]
