@@ -1,7 +1,9 @@
 """Starting, stopping and comparing training runs."""
 
+import os
 import subprocess
 import time
+from pathlib import Path
 
 import numpy as np
 
@@ -42,3 +44,15 @@ def start(data, folder, *more):
         assert process.poll() is None, process.stderr.read()
         time.sleep(0.005)
     return process
+
+
+def ranks_of(folder):
+    found = []
+    for process in Path("/proc").glob("[0-9]*"):
+        try:
+            words, variables = (process / "cmdline").read_bytes(), (process / "environ").read_bytes()
+        except OSError:
+            continue
+        if os.fsencode(folder) in words and b"_RANK=" in variables:
+            found.append(int(process.name))
+    return found

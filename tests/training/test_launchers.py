@@ -11,7 +11,7 @@ from caffe_siamese.system import count_cores
 from caffe_siamese_tools.system.devices import gpu_of_rank
 from caffe_siamese_tools.training import session
 from support import COMMAND, MPIEXEC, ROOT, cli, command, overlay_environment, program, run
-from support_training import arguments, last_weights
+from support_training import arguments, last_weights, ranks_of
 
 pytest.importorskip("mpi4py", reason="the mpi extra is not installed")
 needs_two_cores = pytest.mark.skipif(count_cores() < 2, reason="on one core, the default is one worker")
@@ -112,6 +112,7 @@ def test_who_asked_for_no_workers_trains_in_spite_of_mpi(fault, broken_mpi, face
         monkeypatch.setattr(session, "_MPI_PATIENCE", 1)
     done = cli(*by_default(faces, tmp_path / "run"))
     assert "one worker trains; --workers 2 shows why" in done.stderr and "equal error rate" in done.stdout
+    assert not ranks_of(tmp_path / "run")
 
 
 def test_who_asked_for_them_is_told_why_they_did_not_start(broken_mpi, faces, tmp_path):

@@ -20,7 +20,7 @@ import pytest
 from caffe_siamese_tools.nets.weights import read_weights
 from support import COMMAND, MPIEXEC, cli, command, edit, run, without_banners
 from support_photos import write_signatures
-from support_training import STEPS, arguments, last_weights, start
+from support_training import STEPS, arguments, last_weights, ranks_of, start
 
 pytest.importorskip("mpi4py", reason="the mpi extra is not installed")
 
@@ -98,18 +98,6 @@ np.savez(str(workers.rank), **{name: blobs[0].data for name, blobs in solver.net
     assert statistics and all(first[name].any() for name in statistics)
     for name in first:
         np.testing.assert_array_equal(first[name], second[name])
-
-
-def ranks_of(folder):
-    found = []
-    for process in Path("/proc").glob("[0-9]*"):
-        try:
-            words, variables = (process / "cmdline").read_bytes(), (process / "environ").read_bytes()
-        except OSError:
-            continue
-        if os.fsencode(folder) in words and b"_RANK=" in variables:
-            found.append(int(process.name))
-    return found
 
 
 @pytest.mark.parametrize("fate", ["a rank dies", "SIGTERM", "SIGKILL"])

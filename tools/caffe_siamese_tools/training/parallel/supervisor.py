@@ -19,6 +19,7 @@ from caffe_siamese_tools.training.reporting import Reporter, parse_event
 
 _WORKER = "from caffe_siamese_tools.training.worker import main; main()"
 _SET_PARENT_DEATH_SIGNAL = 1
+_LAUNCHER_PATIENCE = 10  # seconds
 
 
 def supervise(
@@ -76,7 +77,12 @@ class _Relay:
     def kill_unless_joined(self, seconds: float) -> None:
         if not self.joined.wait(seconds) and self._job.poll() is None:
             self.other_lines.append(f"MPI had not started after {seconds:g} seconds\n")
-            os.killpg(self._job.pid, signal.SIGKILL)
+            # Open MPI's ranks are in process groups of their own, so their launcher must get to end them.
+            self._job.terminate()
+            try:
+                self._job.wait(_LAUNCHER_PATIENCE)
+            except subprocess.TimeoutExpired:
+                os.killpg(self._job.pid, signal.SIGKILL)
 
     def until_the_end(self) -> None:
         for line in self._job.stdout or ():
