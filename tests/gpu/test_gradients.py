@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import support
 from caffe_siamese_tools.system.pycaffe import caffe
 from support_gpu import assert_as_on_the_cpu, needs_gpu, results_on
-from support_nets import layer
+from support_nets import fc, layer
 from support_stand_ins import convolution
 
 pytestmark = needs_gpu
@@ -100,8 +100,8 @@ def test_scale(shape, in_place, bias, axes):
 
 @pytest.mark.parametrize("transpose", [False, True])
 def test_an_inner_product_of_a_single_row(transpose):
-    more = f"inner_product_param {{ num_output: 5 transpose: {flag(transpose)} weight_filler {{ type: 'gaussian' }} }}"
-    assert_as_on_the_cpu(layer("InnerProduct", "out", "data", more=more), (1, 7), caffe.TEST)
+    settings = f"transpose: {flag(transpose)} weight_filler {{ type: 'gaussian' }}"
+    assert_as_on_the_cpu(fc("out", "data", inner=settings), (1, 7), caffe.TEST)
 
 
 def block(number, bottom, outputs, settings):

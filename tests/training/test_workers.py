@@ -19,7 +19,9 @@ import pytest
 
 from caffe_siamese_tools.nets.weights import read_weights
 from support import COMMAND, MPIEXEC, cli, command, edit, run, without_banners
+from support_nets import fc, inputs, layer, write
 from support_photos import write_signatures
+from support_stand_ins import convolution
 from support_training import STEPS, arguments, last_weights, ranks_of, start
 
 pytest.importorskip("mpi4py", reason="the mpi extra is not installed")
@@ -64,15 +66,9 @@ def test_too_few_rows_to_centre_the_embeddings_are_refused(faces, tmp_path):
 
 @pytest.mark.parametrize(("kernel", "is_refused"), [(16, True), (15, False)])
 def test_so_is_any_batch_norm_with_too_few_values_of_a_channel(kernel, is_refused, faces, tmp_path):
-    (tmp_path / "net.prototxt").write_text(f"""
-        layer {{ name: "data" type: "Input" top: "data" input_param {{ shape {{ dim: [1, 1, 16, 16] }} }} }}
-        layer {{ name: "conv" type: "Convolution" bottom: "data" top: "conv"
-                 convolution_param {{ num_output: 8 kernel_size: {kernel} weight_filler {{ type: "msra" }} }} }}
-        layer {{ name: "norm" type: "BatchNorm" bottom: "conv" top: "conv" }}
-        layer {{ name: "out" type: "InnerProduct" bottom: "conv" top: "out"
-                 inner_product_param {{ num_output: 8 weight_filler {{ type: "xavier" }} }} }}
-    """)
-    options = ["--backbone", tmp_path / "net.prototxt", "--batch-size", 4, "--workers", 2, "--iterations", 1]
+    net = inputs(data=(1, 1, 16, 16)) + convolution("conv", "data", 8, f"kernel_size: {kernel}")
+    net += layer("BatchNorm", "norm", "conv", "conv") + fc("out", "conv", inner='weight_filler { type: "xavier" }')
+    options = ["--backbone", write(tmp_path, net), "--batch-size", 4, "--workers", 2, "--iterations", 1]
     done = cli(*arguments(faces, tmp_path / "run", *options), status=2 if is_refused else 0)
     assert ("'norm' wants 3 images for each worker" in done.stderr) == is_refused
 

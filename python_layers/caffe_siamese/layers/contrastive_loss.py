@@ -34,7 +34,7 @@ class ContrastiveLoss(Loss):
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         super().setup(bottom, top)
-        self._rule, self._same_pairs = self.options.rule, PairCheck(self.learns)
+        self._same_pairs = PairCheck(self.learns)
         self._has_labels = len(bottom) == 4
         # A net keeps its blobs for life, and looking them up again would cost a fifth of a small batch.
         self._a, self._b, self._sim, self._loss = bottom[0], bottom[1], bottom[2], top[0]
@@ -72,7 +72,7 @@ class ContrastiveLoss(Loss):
             check_labels(sim)
             check_labels(label_b.ravel())
             sim = flag_same(sim, label_b.ravel(), np.empty_like(sim))
-        total = self._total_cost(a, b, sim, self._rule, self._slopes)
+        total = self._total_cost(a, b, sim, self.options.rule, self._slopes)
         if math.isnan(total):
             _check_flags(sim)
             self.refuse_in_training(a, b)

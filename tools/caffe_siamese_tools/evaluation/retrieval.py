@@ -6,6 +6,7 @@ from typing import Sequence
 
 import numpy as np
 
+from caffe_siamese.data.bins import Bins
 from caffe_siamese.data.dataset import with_own_labels
 from caffe_siamese.maths.jit import kernel
 from caffe_siamese_tools.evaluation.distances import Blocks, over_blocks, pair_distances
@@ -66,16 +67,15 @@ def one_shot(rows: np.ndarray, labels: np.ndarray, ways: int, groups: Sequence[s
     A trial stays within the identities of one group. Returns the accuracy and the ways, which are fewer if no
     group has that many identities; None if no trial is possible. A tie earns its share.
     """
-    sizes, order = np.bincount(labels), np.argsort(labels, kind="stable")
-    starts, group_of = sizes.cumsum() - sizes, np.unique(groups, return_inverse=True)[1]
-    group_sizes = np.bincount(group_of)
+    order, starts, sizes = Bins.of(np.arange(len(labels)), labels)
+    group_of = np.unique(groups, return_inverse=True)[1]
+    members, group_starts, group_sizes = Bins.of(np.arange(len(group_of)), group_of)  # identities, group after group
     ways = min(ways, int(group_sizes[group_of][sizes > 1].max()))
     if ways < 2:
         return None
     rng = np.random.default_rng(0)
     asked = rng.choice(np.flatnonzero((sizes > 1) & (group_sizes[group_of] >= ways)), TRIALS)
-    members = np.argsort(group_of, kind="stable")  # identities, group after group
-    first = (group_sizes.cumsum() - group_sizes)[group_of[asked]]
+    first = group_starts[group_of[asked]]
     count, own = group_sizes[group_of[asked]], np.argsort(members)[asked] - first
     others = rng.integers(count[:, None] - np.arange(ways - 1)[::-1] - 1)
     _make_distinct(others, count - 1, np.full(len(sizes), -1))

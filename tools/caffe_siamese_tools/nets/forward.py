@@ -19,8 +19,7 @@ class DeployNet:
     def __init__(self, net: Any, preprocessing: Preprocessing, feature: str, normalize: bool, on_gpu: bool) -> None:
         self.net, self._preprocessing, self._feature, self._normalize = net, preprocessing, feature, normalize
         self.batch_size = GPU_BATCH if on_gpu else max(1, BATCH_VALUES // int(np.prod(preprocessing.shape)))
-        # For a single row, stock Caffe's InnerProduct ignores `transpose` on a GPU. So a lone image goes in twice.
-        self._fewest_images = 2 if on_gpu else 1
+        self._on_gpu = on_gpu
         self.width = net.blobs[feature].data[0].size
 
     def embed(self, take: Callable[[np.ndarray], np.ndarray], items: np.ndarray) -> np.ndarray:
@@ -31,7 +30,8 @@ class DeployNet:
         for start in range(0, len(items), self.batch_size):
             part = items[start : start + self.batch_size]
             pixels = take(part)
-            if len(part) < self._fewest_images:
+            # For a single row, stock Caffe's InnerProduct ignores `transpose` on a GPU. So a lone image goes in twice.
+            if self._on_gpu and len(part) == 1:
                 pixels = np.concatenate([pixels, pixels])
             source.reshape(len(pixels), *self._preprocessing.shape)
             self._preprocessing.fill(source.data, pixels)
